@@ -2,28 +2,29 @@
 
 use serde_json::Value;
 
-use crate::object::json::{at, items, set};
+use crate::object::json::{at, count, items, set};
 
 /// Lists whose items are replaced one by one, so that a service's own check does not drop the platform's.
 const BY_NAME: [&[&str]; 3] =
     [&["trafficAnalysis", "metrics"], &["trafficAnalysis", "compare", "counters"], &["trafficAnalysis", "hooks"]];
 
 /// Ways to say what the steps are. The lower policy's way gives in to the upper's.
-const STRATEGIES: [&[&str]; 4] = [
+const STRATEGIES: [&[&str]; 3] = [
     &["trafficRouting", "canaryStrategy", "stepWeight"],
     &["trafficRouting", "canaryStrategy", "stepWeights"],
     &["trafficRouting", "canaryStrategy", "steps"],
-    &["trafficRouting", "analysisTimes"],
 ];
+
+/// One more, unless it is 0. It leaves no use for the rest of `canaryStrategy`.
+const ROUNDS: &[&str] = &["trafficRouting", "analysisTimes"];
 
 /// Maps are merged, and anything else in `upper` replaces what `lower` has. The result names no templates. But for
 /// hooks, items of `upper` keep their positions, so that a finding about one names the field that was written.
 pub fn overlay(mut lower: Value, mut upper: Value) -> Value {
-    if STRATEGIES.iter().any(|path| !at(&upper, path).is_null()) {
-        STRATEGIES.iter().for_each(|path| set(&mut lower, path, Value::Null));
-        if !at(&upper, STRATEGIES[3]).is_null() {
-            set(&mut lower, &["trafficRouting", "canaryStrategy"], Value::Null);
-        }
+    if count(at(&upper, ROUNDS)) > 0 {
+        set(&mut lower, &["trafficRouting", "canaryStrategy"], Value::Null);
+    } else if STRATEGIES.iter().any(|path| !at(&upper, path).is_null()) {
+        STRATEGIES.iter().chain([&ROUNDS]).for_each(|path| set(&mut lower, path, Value::Null));
     }
     for path in BY_NAME {
         let (own, inherited) = (items(at(&upper, path)), items(at(&lower, path)));

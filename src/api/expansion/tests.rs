@@ -121,6 +121,17 @@ fn written_fields_override_and_metrics_go_by_name() {
 }
 
 #[test]
+fn no_rounds_is_no_choice_of_steps() {
+    let steps = json!({"stepWeights": [5]});
+    let policy = json!({"rolloutPolicy": {"trafficRouting": {"canaryStrategy": steps}}});
+    let documents = [template("RolloutTemplate", "shop", "t", policy)];
+    for (rounds, expected) in [(0, steps), (2, Value::Null)] {
+        let own = json!({"template": {"name": "t"}, "trafficRouting": {"analysisTimes": rounds}});
+        assert_eq!(expanded(own, &documents).unwrap()["trafficRouting"]["canaryStrategy"], expected);
+    }
+}
+
+#[test]
 fn another_namespace_needs_the_authors_leave_which_covers_what_the_template_names() {
     let policy = json!({"trafficAnalysis": {"templates": [{"name": "l"}]}});
     let using = |shared: Value, own: Value| {
