@@ -10,14 +10,8 @@ use super::{
 use crate::{
     api::Labels,
     object::{Kind, Object, Shared},
-    site::{Read, View},
+    site::{ASKED_SIZE, Read, SET_ASIDE, View},
 };
-
-/// The size that a parked workload stands for. It can't say 0 in `replicas`, as that is what it has anyway.
-const ASKED_SIZE: &str = "tidegate.dev/replicas";
-
-/// Says that the pod template is not the user's. Applying one removes it.
-const SET_ASIDE: &str = "tidegate.dev/set-aside";
 
 pub struct Rehearsal<'a> {
     member: &'a dyn View,
@@ -31,6 +25,7 @@ impl<'a> Rehearsal<'a> {
         for Edit { path, .. } in edits.iter().filter(|edit| edit.is_outdated(source)) {
             let value = value_at(&source.object, path);
             object.set(&keys(path), value.clone());
+            // A parked workload can't ask for 0 in `replicas`, as that is what it has anyway.
             if *path == REPLICAS && *value == 0 && live.annotation(ASKED_SIZE).is_some() {
                 object.annotate(ASKED_SIZE, Some(0));
             }

@@ -38,6 +38,13 @@ pub const LEFT: &str = "tidegate.dev/left-since";
 /// On an autoscaler for as long as it drives a primary, the target that the user wrote.
 pub const ORIGINAL_TARGET: &str = "tidegate.dev/original-target";
 
+/// On a parked workload, the number of replicas that the user last asked for.
+pub const ASKED_SIZE: &str = "tidegate.dev/replicas";
+
+/// On a workload whose pod template is not the user's. Any server-side apply removes it, even one of the very template
+/// that is standing in.
+pub const SET_ASIDE: &str = "tidegate.dev/set-aside";
+
 /// The most pods that [`View::pods`] gives.
 pub const POD_SAMPLE: usize = 200;
 

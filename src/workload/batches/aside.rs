@@ -2,7 +2,7 @@
 //!
 //! A server-side apply removes only the fields that its manager owns, and rewriting a template takes fields away from
 //! that manager. Then a revert in Git would leave behind what the bad change had added. So the fields that tidegate
-//! writes are passed on to the manager of the template.
+//! writes are passed on to the manager of the template, and so is our mark.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -13,12 +13,9 @@ use crate::{
         MANAGER, Object,
         json::{at, digest, fields, items},
     },
-    site::{EPOCH, OWNER, is_apply},
+    site::{EPOCH, OWNER, SET_ASIDE, is_apply},
     workload::revision::Revision,
 };
-
-/// It is passed on too, so any server-side apply removes it, even one of the very template that is standing in.
-const KEY: &str = "tidegate.dev/set-aside";
 
 /// Owns our other annotations. An apply that drops its last annotation takes along all those that nobody owns.
 const KEEPER: &str = "tidegate-notes";
@@ -52,7 +49,7 @@ pub fn declares(live: &Object, path: &[&str]) -> bool {
 
 /// The revision that is set aside, unless the user has applied or edited the template since.
 pub fn asked(live: &Object, applied: &Revision) -> Option<String> {
-    let aside: Aside = serde_json::from_str(live.annotation(KEY)?).ok()?;
+    let aside: Aside = serde_json::from_str(live.annotation(SET_ASIDE)?).ok()?;
     (aside.written == applied.hash && aside.manifest == manifest(live)).then_some(aside.asked)
 }
 
@@ -64,7 +61,7 @@ pub fn run(pass: &Pass, revision: &Revision, wanted: &mut Object) {
     let aside = (revision.hash != pass.asked.hash).then(|| {
         json!(Aside { asked: pass.asked.hash.clone(), written: revision.hash.clone(), manifest: manifest(wanted) })
     });
-    wanted.annotate(KEY, aside);
+    wanted.annotate(SET_ASIDE, aside);
     pass_on(wanted);
 }
 
@@ -75,7 +72,7 @@ fn pass_on(wanted: &mut Object) {
     let appliers = others.iter_mut().filter(|entry| is_apply(entry) && at(entry, &TEMPLATE).is_object());
     let applier = appliers.max_by_key(|entry| at(entry, &TEMPLATE).to_string().len());
     let Some(applier) = applier.filter(|_| !ours.is_empty()) else { return };
-    let mark = ["fieldsV1", "f:metadata", "f:annotations", &format!("f:{KEY}")];
+    let mark = ["fieldsV1", "f:metadata", "f:annotations", &format!("f:{SET_ASIDE}")];
     for entry in &ours {
         let mut taken = Object(json!({}));
         [&TEMPLATE[..], &mark].into_iter().for_each(|path| taken.set(path, at(entry, path).clone()));

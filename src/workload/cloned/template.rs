@@ -11,14 +11,11 @@ use crate::{
         Object, Shared,
         json::{at, items},
     },
-    site::{Outcome, Site},
+    site::{ASKED_SIZE, Outcome, Site},
 };
 
 const GATE: &str = "tidegate.dev/parked";
 const GATES: [&str; 4] = ["spec", "template", "spec", "schedulingGates"];
-
-/// The number of replicas that the user last asked for.
-const REPLICAS: &str = "tidegate.dev/replicas";
 
 fn gates(template: &Object) -> &[Value] {
     items(at(template, &GATES))
@@ -39,7 +36,7 @@ fn awake(template: &Object, size: u32) -> Object {
     awake.set(&GATES, if own.is_empty() { Value::Null } else { json!(own) });
     shape::of(template).start(&mut awake, size);
     flagger::unpark(&mut awake);
-    awake.unannotate(REPLICAS);
+    awake.unannotate(ASKED_SIZE);
     awake
 }
 
@@ -49,7 +46,7 @@ pub fn parked(template: &Object, size: u32) -> Object {
     if !is_gated(template) {
         parked.set(&GATES, gates(template).iter().cloned().chain([json!({"name": GATE})]).collect::<Value>());
     }
-    parked.annotate(REPLICAS, shape.has_replicas().then_some(size));
+    parked.annotate(ASKED_SIZE, shape.has_replicas().then_some(size));
     shape.stop(&mut parked);
     flagger::unpark(&mut parked);
     parked
@@ -58,7 +55,7 @@ pub fn parked(template: &Object, size: u32) -> Object {
 /// The size that the user asks for. A parked template can't ask for 0, as that is what it has anyway.
 pub fn asked_size(template: &Object) -> u32 {
     match status::size(template) {
-        0 => template.number(REPLICAS).unwrap_or(0),
+        0 => template.number(ASKED_SIZE).unwrap_or(0),
         size => size,
     }
 }
