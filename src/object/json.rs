@@ -10,6 +10,19 @@ const MAX_DEPTH: usize = 100;
 
 /// Parses an API server's answer. What is nested too deep becomes null, so that one such object can't spoil a list.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
+    let quick = str::from_utf8(bytes).ok().and_then(|text| serde_json::from_str(text).ok());
+    quick.filter(|value| fits(value, MAX_DEPTH)).map_or_else(|| serde_json::from_slice(&cut(bytes)), Ok)
+}
+
+fn fits(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::Array(items) => depth > 0 && items.iter().all(|item| fits(item, depth - 1)),
+        Value::Object(fields) => depth > 0 && fields.values().all(|field| fits(field, depth - 1)),
+        _ => true,
+    }
+}
+
+fn cut(bytes: &[u8]) -> Vec<u8> {
     let mut shallow = Vec::with_capacity(bytes.len());
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
     for &byte in bytes {
@@ -26,7 +39,7 @@ pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
         in_string ^= byte == b'"' && !escaped;
         escaped = byte == b'\\' && !escaped;
     }
-    serde_json::from_slice(&shallow)
+    shallow
 }
 
 pub fn text(value: &Value) -> &str {
@@ -154,6 +167,10 @@ mod tests {
         let text = format!(r#"[{}"]\"}}"{}, "{}\\", 7]"#, "[".repeat(500), "]".repeat(500), "[".repeat(500));
         let parsed = parse(text.as_bytes()).unwrap();
         assert_eq!((parsed[1].as_str().map(str::len), &parsed[2]), (Some(501), &json!(7)));
+        let nested = |depth, core| format!("{}{core}{}", "[".repeat(depth), "]".repeat(depth));
+        for (depth, core) in [(MAX_DEPTH, "1"), (MAX_DEPTH + 1, "null")] {
+            assert_eq!(parse(nested(depth, "1").as_bytes()).unwrap().to_string(), nested(MAX_DEPTH, core));
+        }
     }
 
     #[test]
