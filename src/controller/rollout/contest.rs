@@ -1,6 +1,9 @@
 //! Noticing a fight over an object, and keeping it from becoming a tight loop. The first few repairs are made at once.
 
-use std::collections::HashMap;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -15,43 +18,56 @@ const FIGHT: usize = 6;
 const FIRST_DELAY: SignedDuration = SignedDuration::from_millis(250);
 
 #[derive(Default)]
-pub struct Contests(HashMap<(Kind, String, String), Contest>);
+pub struct Contests {
+    /// Oldest first, by the write's hash. A pair at rest keeps its last ones, so they have to be small.
+    repairs: Vec<(u64, Timestamp)>,
+    fights: BTreeMap<u64, Fight>,
+}
 
-#[derive(Default)]
-struct Contest {
-    times: Vec<Timestamp>,
+struct Fight {
+    kind: Kind,
+    name: String,
     manager: Option<String>,
 }
 
-fn key(write: &Write) -> (Kind, String, String) {
-    (write.kind, format!("{}/{}", write.object().namespace(), write.object().name()), write.purpose.clone())
+fn key(write: &Write) -> u64 {
+    let identity = (write.kind, write.object().namespace(), write.object().name(), &write.purpose);
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(identity)
+}
+
+fn times(repairs: &[(u64, Timestamp)], key: u64) -> impl DoubleEndedIterator<Item = Timestamp> {
+    repairs.iter().filter(move |(own, _)| *own == key).map(|&(_, time)| time)
 }
 
 impl Contests {
     pub fn record(&mut self, write: &Write, now: Timestamp) {
-        if write.purpose != Write::DISOWN {
-            let contest = self.0.entry(key(write)).or_default();
-            contest.times.push(now);
-            contest.manager = write.object().last_manager().map(str::to_owned).or(contest.manager.take());
+        if write.purpose == Write::DISOWN {
+            return;
+        }
+        let (key, object) = (key(write), write.object());
+        self.repairs.push((key, now));
+        if times(&self.repairs, key).count() >= FIGHT {
+            let manager = object.last_manager().map(str::to_owned).or_else(|| self.fights.remove(&key)?.manager);
+            let name = format!("{}/{}", object.namespace(), object.name());
+            self.fights.insert(key, Fight { kind: write.kind, name, manager });
         }
     }
 
     /// The time until which `write` must wait: at most 4 s after the last like it.
     pub fn delay(&self, write: &Write, now: Timestamp) -> Option<Timestamp> {
-        let times = &self.0.get(&key(write))?.times;
-        let doublings = times.len().checked_sub(FIGHT)?.min(4);
-        Some(*times.last()? + FIRST_DELAY * (1 << doublings)).filter(|&until| until > now)
+        let key = key(write);
+        let doublings = times(&self.repairs, key).count().checked_sub(FIGHT)?.min(4);
+        Some(times(&self.repairs, key).next_back()? + FIRST_DELAY * (1 << doublings)).filter(|&until| until > now)
     }
 
     /// Forgets old repairs. If a fight is still on, describes it, and says when to ask again.
     pub fn lasting(&mut self, now: Timestamp) -> Option<(Note, Timestamp)> {
-        self.0.retain(|_, contest| {
-            contest.times.retain(|&time| time + MEMORY > now);
-            !contest.times.is_empty()
-        });
-        let ((kind, name, _), contest) =
-            self.0.iter().filter(|(_, one)| one.times.len() >= FIGHT).min_by_key(|(key, _)| *key)?;
-        let who = contest.manager.as_ref().map_or("something".into(), |manager| format!("field manager {manager:?}"));
+        self.repairs.retain(|&(_, time)| time + MEMORY > now);
+        self.repairs.shrink_to_fit();
+        let calm_at = |key| Some(times(&self.repairs, key).nth_back(FIGHT - 1)? + MEMORY);
+        self.fights.retain(|&key, _| calm_at(key).is_some());
+        let (&key, Fight { kind, name, manager }) = self.fights.iter().min_by_key(|(_, one)| (one.kind, &one.name))?;
+        let who = manager.as_ref().map_or("something".into(), |manager| format!("field manager {manager:?}"));
         let fields = match kind {
             Kind::Deployment => "spec.replicas",
             Kind::DaemonSet => "spec.template.spec.nodeName",
@@ -67,7 +83,7 @@ impl Contests {
         let message = format!(
             "{who} keeps undoing tidegate's change to {kind} {name}; make it ignore {fields}, as docs/sync-tools.md shows"
         );
-        Some((Note::new("Contested", message), contest.times[contest.times.len() - FIGHT] + MEMORY))
+        Some((Note::new("Contested", message), calm_at(key)?))
     }
 }
 
@@ -89,6 +105,8 @@ mod tests {
             contests.record(&write, now);
         }
         assert_eq!(contests.delay(&write, now), Some(now + FIRST_DELAY));
+        let another = Write::ensure(Kind::Service, Some(&live), Object(json!({})), "label").unwrap();
+        assert_eq!(contests.delay(&another, now), None);
         let (warning, calm_at) = contests.lasting(now).unwrap();
         assert!(warning.message.contains("\"argocd\"") && warning.message.contains("spec.selector"));
         assert_eq!(contests.lasting(calm_at), None);
