@@ -194,7 +194,19 @@ impl Client {
     }
 
     pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Object>, Error> {
-        match self.call(Method::GET, &format!("{}/{name}", kind.path(namespace)), &Value::Null).await {
+        self.get_since(kind, namespace, name, 0).await
+    }
+
+    /// The object at `version` or later, which the server can take from its cache. With 0, the latest.
+    pub async fn get_since(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+        version: u64,
+    ) -> Result<Option<Object>, Error> {
+        let query = if version == 0 { String::new() } else { format!("?resourceVersion={version}") };
+        match self.call(Method::GET, &format!("{}/{name}{query}", kind.path(namespace)), &Value::Null).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             answer => answer.map(|object| Some(Object(object))),
         }

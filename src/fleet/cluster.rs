@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{
     client::{Client, Error},
-    mirror::{Interest, Mirror, Shelf, ShelfId, ShelfState, key},
+    mirror::{Interest, Key, Mirror, Shelf, ShelfId, ShelfState, key},
     signal::Signal,
     turns::{Lane, Turn, Turns},
     watch,
@@ -200,13 +200,18 @@ impl Cluster {
         }
     }
 
-    /// Fetches an object into the mirror.
+    /// Fetches the latest version of an object into the mirror.
     pub async fn refresh(&self, kind: Kind, namespace: &str, name: &str, asker: &Arc<Signal>) -> Result<(), Error> {
-        let key = (namespace.to_owned(), name.to_owned());
-        let known_at = self.core.mirror.lock().version_of(kind, &key);
-        match self.client().get(kind, namespace, name).await.inspect_err(|error| self.core.suspect(error))? {
+        self.fetch(kind, &(namespace.into(), name.into()), true, asker).await
+    }
+
+    /// Without `latest`, any version will do that is no older than the mirror's.
+    pub(super) async fn fetch(&self, kind: Kind, key: &Key, latest: bool, asker: &Arc<Signal>) -> Result<(), Error> {
+        let known_at = self.core.mirror.lock().version_of(kind, key);
+        let answer = self.client().get_since(kind, &key.0, &key.1, if latest { 0 } else { known_at }).await;
+        match answer.inspect_err(|error| self.core.suspect(error))? {
             Some(object) => self.core.mirror.lock().learn(kind, object, true, asker),
-            None => self.core.mirror.lock().learn_absence(kind, &key, known_at, asker),
+            None => self.core.mirror.lock().learn_absence(kind, key, known_at, asker),
         }
         Ok(())
     }

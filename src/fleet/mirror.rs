@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::signal::{Signal, Subscribers};
+use super::signal::{Signal, Subscribers, Topics};
 use crate::{
     object::{Kind, Object, Packed, Shared, WORKLOAD_LABEL, json::digest},
     site::is_applied,
@@ -184,7 +184,7 @@ impl Shelf {
 pub struct Mirror {
     pub shelves: HashMap<ShelfId, Shelf>,
     /// By the interest's hash, which is far smaller. Two that share one only wake each other.
-    subscribers: HashMap<u64, Subscribers>,
+    subscribers: Topics,
     /// Those that have to be searched.
     mentions: HashMap<(Kind, String), Subscribers>,
     hasher: RandomState,
@@ -194,12 +194,12 @@ impl Mirror {
     pub fn subscribe(&mut self, interest: Interest, signal: &Arc<Signal>) {
         match interest {
             Interest::Mention(kind, text) => self.mentions.entry((kind, text)).or_default().add(signal),
-            _ => self.subscribers.entry(self.hasher.hash_one(interest)).or_default().add(signal),
+            _ => self.subscribers.add(self.hasher.hash_one(interest), signal),
         }
     }
 
     pub fn forget_abandoned(&mut self) {
-        self.subscribers.retain(|_, subscribers| !subscribers.is_abandoned());
+        self.subscribers.forget_abandoned();
         self.mentions.retain(|_, subscribers| !subscribers.is_abandoned());
     }
 
@@ -208,7 +208,7 @@ impl Mirror {
     }
 
     pub fn raise_all(&mut self) {
-        self.subscribers.drain().for_each(|(_, mut subscribers)| subscribers.raise());
+        self.subscribers.raise_all();
         self.mentions.drain().for_each(|(_, mut subscribers)| subscribers.raise());
     }
 
@@ -311,9 +311,7 @@ impl Mirror {
         }
         shelf.items.extend(new.map(|new| (key, new)));
         for interest in touched {
-            if let Some(subscribers) = self.subscribers.get_mut(&self.hasher.hash_one(interest)) {
-                subscribers.raise_except(asker);
-            }
+            self.subscribers.raise_except(self.hasher.hash_one(interest), asker);
         }
     }
 }

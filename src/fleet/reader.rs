@@ -59,9 +59,19 @@ impl<'a> Reader<'a> {
         self.answers.values().any(Result::is_err)
     }
 
+    /// Lets go of what it has unpacked. Hundreds may wait for a slow server at once, and the allocator can't give back
+    /// all of such a peak.
+    pub fn lighten(&mut self) {
+        self.parsed.get_mut().clear();
+    }
+
     /// Makes the requests that reads were waiting for, and says whether there were any.
     pub async fn load(&mut self) -> bool {
         let asked = std::mem::take(self.asked.get_mut());
+        // Fetches come after a start, when few wait and time counts for more.
+        if asked.iter().any(|one| !matches!(one, Question::Fetch(..))) {
+            self.lighten();
+        }
         let answers = join_all(asked.iter().map(|question| self.answer(question))).await;
         let any = !asked.is_empty();
         // A fetched object is in the mirror, where a newer version may replace it.
@@ -86,8 +96,8 @@ impl<'a> Reader<'a> {
     async fn answer(&self, question: &Question) -> Result<Value, Error> {
         let client = self.cluster.client();
         match question {
-            Question::Fetch(kind, (namespace, name)) => {
-                self.cluster.refresh(*kind, namespace, name, self.signal).await.map(|()| Value::Null)
+            Question::Fetch(kind, key) => {
+                self.cluster.fetch(*kind, key, false, self.signal).await.map(|()| Value::Null)
             }
             Question::Pods { namespace, selector } => {
                 let query = encode(&[("labelSelector", selector), ("limit", &POD_SAMPLE.to_string())]);

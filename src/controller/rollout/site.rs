@@ -38,6 +38,9 @@ const LAST_RETRY: Duration = Duration::from_secs(5);
 /// How long a new leader gives a Rollout's task to bring its orders up to date.
 const CATCHING_UP: Duration = Duration::from_secs(1);
 
+/// How long a first pass, which may find something to repair, waits for what it could do without.
+const READING_AHEAD: Duration = Duration::from_secs(1);
+
 #[derive(Clone, PartialEq)]
 pub struct Order {
     pub spec: Arc<RolloutSpec>,
@@ -119,21 +122,28 @@ impl Drop for Worker {
 impl Worker {
     async fn run(mut self, mut orders: watch::Receiver<Order>) {
         loop {
-            if self.deferred && self.task.context.leadership.is_held() {
-                self.catch_up(&mut orders).await;
-            }
-            let order = orders.borrow_and_update().clone();
-            let (mut recalls, signal) = (orders.clone(), self.signal.clone());
-            // A recall doesn't wait for requests that are under way. If one lands late, the new epoch makes it fail.
-            let next = tokio::select! {
-                next = self.visit(&order, &orders) => next,
-                _ = async { recalls.wait_for(|new| new.intent.recalled != order.intent.recalled).await.is_ok() } => continue,
-            };
+            // Boxed, so that the thousands at rest are small.
+            let Break(next) = Box::pin(self.obey(&mut orders)).await else { continue };
+            let signal = &self.signal;
             tokio::select! {
                 () = self.task.context.leadership.taken(), if self.deferred => {}
                 _ = timeout(next.unwrap_or(Duration::MAX), signal.woken()) => {}
                 changed = orders.changed() => if changed.is_err() { return },
             }
+        }
+    }
+
+    /// Makes one visit for the latest order, unless a recall overtakes it.
+    async fn obey(&mut self, orders: &mut watch::Receiver<Order>) -> ControlFlow<Next> {
+        if self.deferred && self.task.context.leadership.is_held() {
+            self.catch_up(orders).await;
+        }
+        let order = orders.borrow_and_update().clone();
+        let mut recalls = orders.clone();
+        // A recall doesn't wait for requests that are under way. If one lands late, the new epoch makes it fail.
+        tokio::select! {
+            next = self.visit(&order, orders) => Break(next),
+            _ = async { recalls.wait_for(|new| new.intent.recalled != order.intent.recalled).await.is_ok() } => Continue(()),
         }
     }
 
@@ -198,7 +208,7 @@ impl Worker {
             return AT_ONCE;
         }
         // Boxed, so that the thousands that wait are small.
-        if let Break(next) = Box::pin(self.make_passes(order, &cluster, plane.as_deref())).await {
+        if let Break(next) = Box::pin(self.make_passes(order, queue, &cluster, plane.as_deref())).await {
             return next;
         }
         drop(turn);
@@ -207,15 +217,27 @@ impl Worker {
     }
 
     /// Breaks off when there is nothing more to do now, with the time until there may be.
-    async fn make_passes(&mut self, order: &Order, cluster: &Cluster, plane: Option<&Cluster>) -> ControlFlow<Next> {
+    async fn make_passes(
+        &mut self,
+        order: &Order,
+        lane: Lane,
+        cluster: &Cluster,
+        plane: Option<&Cluster>,
+    ) -> ControlFlow<Next> {
         let (signal, follows) = (self.signal.clone(), self.deferred || !self.task.context.leadership.is_held());
         let owner = format!("{}/{}", self.task.namespace, self.task.name);
         let namespace = order.spec.block.workload.namespace_or(&self.task.namespace).to_owned();
         let mut reader = Reader::new(cluster, &signal);
         let mut karmada = plane.map(|plane| Reader::new(plane, &signal));
         let mut failed: Vec<(Write, Error)> = Vec::new();
+        let (spec, intent) = (&*order.spec, &order.intent);
+        if lane == Lane::FirstLook {
+            let now = Timestamp::now();
+            workload::read_ahead(&Site { view: &reader, spec, owner: &owner, namespace: &namespace, intent, now });
+            timeout(READING_AHEAD, reader.load()).await.ok();
+        }
         for _ in 0..MAX_PASSES {
-            let (spec, intent, now) = (&*order.spec, &order.intent, Timestamp::now());
+            let now = Timestamp::now();
             let (planned, relayed) = {
                 let site = Site { view: &reader, spec, owner: &owner, namespace: &namespace, intent, now };
                 let mut planned = workload::plan(&site);
@@ -253,6 +275,7 @@ impl Worker {
                 }
                 let plane = plane.unwrap_or(cluster);
                 let outdates_pods = writes.iter().any(|write| write.kind == Kind::Pod);
+                reader.lighten();
                 timeout(patience, self.perform(cluster, plane, writes, &mut failed)).await.ok();
                 // Pods are not watched, and the reader would go on giving the list from before.
                 if outdates_pods {
