@@ -124,8 +124,17 @@ impl Lease {
     pub async fn release(self) {
         self.mandate.limit_to(Instant::now());
         let Some((ours, _)) = &self.held else { return };
-        let mut freed = ours.clone();
-        freed.set(&["spec", "holderIdentity"], Value::Null);
-        timeout(Duration::from_secs(2), self.client.update(Kind::Lease, ours, &freed, "")).await.ok();
+        timeout(Duration::from_secs(2), self.free(ours.clone())).await.ok();
+    }
+
+    /// A renewal that the shutdown cut off may still land, and outdate our version.
+    async fn free(&self, mut live: Object) -> Option<()> {
+        while live["spec"]["holderIdentity"] == *self.identity {
+            let mut freed = live.clone();
+            freed.set(&["spec", "holderIdentity"], Value::Null);
+            self.client.update(Kind::Lease, &live, &freed, "").await.err().filter(Error::is_stale)?;
+            live = self.client.get(Kind::Lease, &self.namespace, &self.name).await.ok()??;
+        }
+        Some(())
     }
 }

@@ -64,6 +64,9 @@ async fn only_the_leader_acts_until_sigterm_hands_over_and_an_alert_to_the_follo
     .await?;
 
     let listed = lists().await?;
+    // As a renewal does that lands after the leader has stopped waiting for it.
+    let renewal = json!({"spec": {"renewTime": format!("{:.6}", Timestamp::now())}});
+    stage.hub().patch("Lease", &stage.namespace, "tidegate", renewal).await?;
     leader.controller.process.signal("TERM").await?;
     assert!(leader.until_exit().await?.success());
     give(&stage, "promote", &[]).await?;
