@@ -102,6 +102,10 @@ struct Context {
 
 pub async fn run(config: kube::Config, options: Options) -> anyhow::Result<()> {
     start_logging(&options);
+    // Each watch has a connection, so 40 members fill the 1,024 that containerd 2 starts a process with.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "can't raise the limit on open files; allow 100 for each member");
+    }
     let lease_namespace = options.lease_namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
     let mandate = Mandate::default();
     let client = Client::new(config, mandate.clone()).context("can't use the hub's kubeconfig")?;
@@ -110,9 +114,11 @@ pub async fn run(config: kube::Config, options: Options) -> anyhow::Result<()> {
     // Alerts and the Lease are written by every replica, not only by the leader.
     let anyone = client.with(Mandate::default());
     let server = server::bind(options.listen, options.alert_token_file.clone(), &hub, &anyone, &telemetry).await?;
+    // On a connection of its own, so that a renewal need not open one when the hub is at its busiest.
+    let holder = anyone.under("").context("can't use the hub's kubeconfig")?;
     let mut lease = options
         .leader_elect
-        .then(|| lease::Lease::new(anyone, (lease_namespace, options.shard.lease()), options.lease_seconds, &mandate));
+        .then(|| lease::Lease::new(holder, (lease_namespace, options.shard.lease()), options.lease_seconds, &mandate));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let (events, publish) = events::Publisher::new(client);

@@ -43,6 +43,10 @@ impl Stage {
         kubeconfig.write(&kubeconfig_file)?;
         std::fs::write(&token_file, ALERT_TOKEN)?;
         let mut command = Command::new(binary()?);
+        if let Some(limit) = self.open_files {
+            command = Command::new("/bin/sh");
+            command.args(["-c", &format!(r#"ulimit -Sn {limit} && exec "$0" "$@""#)]).arg(binary()?);
+        }
         command.env_clear().env("KUBECONFIG", kubeconfig_file).env("RUST_LOG", self.log_filter);
         command.args(["controller", "--listen", &address, "--watch-namespace", &self.namespace]);
         command.args(["--lease-namespace", &self.namespace]).arg("--alert-token-file").arg(token_file).args(arguments);

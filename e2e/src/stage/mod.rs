@@ -56,6 +56,8 @@ pub struct Stage {
     pub dir: PathBuf,
     /// The controller's `RUST_LOG`.
     pub log_filter: &'static str,
+    /// The soft limit on open files that the controller starts with, if not ours.
+    pub open_files: Option<u32>,
 }
 
 impl Stage {
@@ -89,6 +91,7 @@ impl Stage {
             hub_kubeconfig: install(hub, namespace, "hub").await?,
             dir: lab.scratch_dir(namespace)?,
             log_filter: "warn,tidegate=debug,kube_client=off",
+            open_files: None,
         };
         try_join_all(stage.members.iter().map(|member| stage.attach(member))).await?;
         stage.set_fleet(members).await?;

@@ -157,3 +157,14 @@ async fn the_primary_has_every_field_of_the_users_pod() -> Result<()> {
     assert_eq!(live(&stage, "Deployment", "shop-primary").await?["spec"]["template"], cloned);
     traffic.expect_no_loss(None)
 }
+
+#[tokio::test]
+async fn a_controller_that_starts_with_too_few_open_files_for_its_watches_takes_more() -> Result<()> {
+    let mut stage = stage("adopt-few-files", &["eu-1"]).await?;
+    stage.open_files = Some(20);
+    stage.deploy(&workload(V1)).await?;
+    let controller = adopt(&stage, json!({})).await?;
+    let open = std::fs::read_dir(format!("/proc/{}/fd", controller.process.id()))?.count();
+    ensure!(open > 20, "it has {open} open, so the limit was no obstacle");
+    Ok(())
+}
