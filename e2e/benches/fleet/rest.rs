@@ -21,6 +21,7 @@ pub async fn idle(rig: &Rig, after: &str) -> Result<()> {
     let (percent, memory) = (100.0 * (rig.cpu_seconds()? - cpu) / WATCHED.as_secs_f64(), rig.resident_mib()?);
     let all = rig.requests(&Vec::from_iter(rig.stage.lab.clusters()), since).await?;
     let other = all.filter(|one| one.verb != "watch" && one.resource != "leases" && !one.uri.starts_with("/version"));
+    other.entries.iter().for_each(|one| eprintln!("at rest: {} {} ({})", one.verb, one.uri, one.status));
     let (peak, other) = (rig.peak_mib()?, other.entries.len());
     let figure = format!("{memory:.0} MiB (peak {peak:.0}), {percent:.2}% of a core, {other} other requests");
     row(&format!("Idle after {after}, {} pairs", rig.pairs()), figure);
