@@ -115,10 +115,10 @@ pub async fn run(config: kube::Config, options: Options) -> anyhow::Result<()> {
     let anyone = client.with(Mandate::default());
     let server = server::bind(options.listen, options.alert_token_file.clone(), &hub, &anyone, &telemetry).await?;
     // On a connection of its own, so that a renewal need not open one when the hub is at its busiest.
-    let holder = anyone.under("").context("can't use the hub's kubeconfig")?;
-    let mut lease = options
-        .leader_elect
-        .then(|| lease::Lease::new(holder, (lease_namespace, options.shard.lease()), options.lease_seconds, &mandate));
+    let holder =
+        options.leader_elect.then(|| anyone.under("")).transpose().context("can't use the hub's kubeconfig")?;
+    let name = (lease_namespace, options.shard.lease());
+    let mut lease = holder.map(|holder| lease::Lease::new(holder, name, options.lease_seconds, &mandate));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let (events, publish) = events::Publisher::new(client);

@@ -27,9 +27,6 @@ const PROBE_EVERY: Duration = Duration::from_secs(5);
 const PROBE_DEADLINE: Duration = Duration::from_secs(4);
 const PROBE_AGAIN: Duration = Duration::from_millis(500);
 
-/// Between two searches for subscribers that have gone.
-const PROBES_PER_SWEEP: u32 = 60;
-
 /// How long a crowd waits for lists, without which each rollout would only find out what it lacks.
 const LONGEST_LISTING: Duration = Duration::from_secs(5);
 
@@ -90,18 +87,15 @@ impl Core {
 
     /// Probes until two in a row have failed, and returns the second's error.
     async fn probe_until_down(&self) -> Error {
-        let (mut failed, mut passed) = (false, 0);
+        let mut failed = false;
         loop {
             let probe = timeout(PROBE_DEADLINE, self.client.call(Method::GET, "/version", &Value::Null)).await;
             match probe.unwrap_or(Err(Error::timed_out(PROBE_DEADLINE))) {
                 Err(error) if failed => return error,
                 Err(_) => failed = true,
                 Ok(_) => {
-                    (failed, passed) = (false, (passed + 1) % PROBES_PER_SWEEP);
+                    failed = false;
                     self.set_health(Health::Up);
-                    if passed == 0 {
-                        self.mirror.lock().forget_abandoned();
-                    }
                     timeout(PROBE_EVERY - PROBE_AGAIN, self.doubt.notified()).await.ok();
                 }
             }

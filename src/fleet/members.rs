@@ -34,7 +34,7 @@ fn id(kind: Kind, namespace: &str, name: &str) -> Id {
 
 #[derive(Default)]
 pub struct Members {
-    connections: Mutex<HashMap<Id, (Connection, Subscribers)>>,
+    connections: Mutex<HashMap<Id, (Connection, Subscribers<()>)>>,
     wanted: Mutex<Vec<Id>>,
     asked: Notify,
 }
@@ -49,7 +49,7 @@ impl Members {
             self.asked.notify_one();
         }
         let (connection, subscribers) = entry.or_default();
-        subscribers.add(signal);
+        subscribers.add((), signal);
         connection.clone()
     }
 
@@ -75,12 +75,12 @@ impl Members {
         let mut connections = self.connections.lock();
         let (current, subscribers) = connections.entry(id(kind, namespace, name)).or_default();
         *current = connection;
-        subscribers.raise();
+        subscribers.raise_all();
     }
 
     pub fn remove(&self, kind: Kind, namespace: &str, name: &str) {
         if let Some((_, mut subscribers)) = self.connections.lock().remove(&id(kind, namespace, name)) {
-            subscribers.raise();
+            subscribers.raise_all();
         }
     }
 }

@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::signal::{Signal, Subscribers, Topics};
+use super::signal::{Signal, Subscribers};
 use crate::{
     object::{Kind, Object, Packed, Shared, WORKLOAD_LABEL, json::digest},
     site::is_applied,
@@ -184,23 +184,18 @@ impl Shelf {
 pub struct Mirror {
     pub shelves: HashMap<ShelfId, Shelf>,
     /// By the interest's hash, which is far smaller. Two that share one only wake each other.
-    subscribers: Topics,
+    subscribers: Subscribers<u64>,
     /// Those that have to be searched.
-    mentions: HashMap<(Kind, String), Subscribers>,
+    mentions: Subscribers<(Kind, String)>,
     hasher: RandomState,
 }
 
 impl Mirror {
     pub fn subscribe(&mut self, interest: Interest, signal: &Arc<Signal>) {
         match interest {
-            Interest::Mention(kind, text) => self.mentions.entry((kind, text)).or_default().add(signal),
+            Interest::Mention(kind, text) => self.mentions.add((kind, text), signal),
             _ => self.subscribers.add(self.hasher.hash_one(interest), signal),
         }
-    }
-
-    pub fn forget_abandoned(&mut self) {
-        self.subscribers.forget_abandoned();
-        self.mentions.retain(|_, subscribers| !subscribers.is_abandoned());
     }
 
     pub fn is_loading(&self) -> bool {
@@ -209,7 +204,7 @@ impl Mirror {
 
     pub fn raise_all(&mut self) {
         self.subscribers.raise_all();
-        self.mentions.drain().for_each(|(_, mut subscribers)| subscribers.raise());
+        self.mentions.raise_all();
     }
 
     pub fn set_state(&mut self, id: ShelfId, state: ShelfState) {
@@ -303,15 +298,12 @@ impl Mirror {
         }
         let [before, after] = versions.map(|item| Some(&item?.searched()?.substance));
         if before != after {
-            for ((own, text), subscribers) in &mut self.mentions {
-                if *own == kind && versions.iter().flatten().any(|item| item.contains(text)) {
-                    subscribers.raise_except(asker);
-                }
-            }
+            let has = |text: &str| versions.iter().flatten().any(|item| item.contains(text));
+            self.mentions.raise_where(|(own, text)| *own == kind && has(text), asker);
         }
         shelf.items.extend(new.map(|new| (key, new)));
         for interest in touched {
-            self.subscribers.raise_except(self.hasher.hash_one(interest), asker);
+            self.subscribers.raise(self.hasher.hash_one(interest), asker);
         }
     }
 }

@@ -68,19 +68,18 @@ impl<'a> Reader<'a> {
     /// Makes the requests that reads were waiting for, and says whether there were any.
     pub async fn load(&mut self) -> bool {
         let asked = std::mem::take(self.asked.get_mut());
-        // Fetches come after a start, when few wait and time counts for more.
-        if asked.iter().any(|one| !matches!(one, Question::Fetch(..))) {
-            self.lighten();
+        if asked.is_empty() {
+            return false;
         }
+        self.lighten();
         let answers = join_all(asked.iter().map(|question| self.answer(question))).await;
-        let any = !asked.is_empty();
         // A fetched object is in the mirror, where a newer version may replace it.
         let kept = asked
             .into_iter()
             .zip(answers)
             .filter(|(one, answer)| answer.is_err() || !matches!(one, Question::Fetch(..)));
         self.answers.extend(kept);
-        any
+        true
     }
 
     /// One object, fetched if need be.

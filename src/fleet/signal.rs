@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::RangeBounds,
     sync::{Arc, Weak},
 };
 
@@ -24,64 +25,55 @@ impl Signal {
     }
 }
 
-/// Signals to raise once. A reader subscribes again each time it reads.
-#[derive(Default)]
-pub struct Subscribers(Vec<Weak<Signal>>);
-
-impl Subscribers {
-    pub fn add(&mut self, signal: &Arc<Signal>) {
-        if !self.0.iter().any(|known| std::ptr::eq(known.as_ptr(), Arc::as_ptr(signal))) {
-            self.0.retain(|known| known.strong_count() > 0);
-            // Most have one.
-            if self.0.is_empty() {
-                self.0.reserve_exact(1);
-            }
-            self.0.push(Arc::downgrade(signal));
-        }
-    }
-
-    pub fn raise(&mut self) {
-        self.raise_except(None);
-    }
-
-    /// `spared` made the change, and stays subscribed.
-    pub fn raise_except(&mut self, spared: Option<&Arc<Signal>>) {
-        let is_spared =
-            |signal: &Weak<Signal>| spared.is_some_and(|one| std::ptr::eq(signal.as_ptr(), Arc::as_ptr(one)));
-        let raised = self.0.extract_if(.., |signal| !is_spared(signal));
-        raised.filter_map(|signal| signal.upgrade()).for_each(|signal| signal.raise());
-    }
-
-    pub fn is_abandoned(&self) -> bool {
-        self.0.iter().all(|signal| signal.strong_count() == 0)
-    }
+/// For each topic, signals to raise once. A reader subscribes again each time it reads.
+pub struct Subscribers<T> {
+    signals: BTreeMap<(T, usize), Weak<Signal>>,
+    /// The size at which readers that have gone are next looked for.
+    sweep_at: usize,
 }
 
-/// Like [`Subscribers`] for each of very many topics, in half the memory.
-#[derive(Default)]
-pub struct Topics(BTreeMap<(u64, usize), Weak<Signal>>);
+impl<T> Default for Subscribers<T> {
+    fn default() -> Self {
+        Subscribers { signals: BTreeMap::new(), sweep_at: 0 }
+    }
+}
 
 /// No other signal can have it while a `Weak` to this one is held.
 fn address(signal: &Arc<Signal>) -> usize {
     Arc::as_ptr(signal).addr()
 }
 
-impl Topics {
-    pub fn add(&mut self, topic: u64, signal: &Arc<Signal>) {
-        self.0.entry((topic, address(signal))).or_insert_with(|| Arc::downgrade(signal));
+impl<T: Ord + Clone> Subscribers<T> {
+    pub fn add(&mut self, topic: T, signal: &Arc<Signal>) {
+        if self.signals.len() >= self.sweep_at {
+            self.signals.retain(|_, signal| signal.strong_count() > 0);
+            self.sweep_at = self.signals.len() * 5 / 4 + 8;
+        }
+        self.signals.entry((topic, address(signal))).or_insert_with(|| Arc::downgrade(signal));
+    }
+
+    /// `spared` made the change, and stays subscribed.
+    pub fn raise(&mut self, topic: T, spared: Option<&Arc<Signal>>) {
+        self.raise_among((topic.clone(), 0)..=(topic, usize::MAX), |_| true, spared);
+    }
+
+    /// Like [`Subscribers::raise`], for topics that have to be searched.
+    pub fn raise_where(&mut self, is_touched: impl Fn(&T) -> bool, spared: Option<&Arc<Signal>>) {
+        self.raise_among(.., is_touched, spared);
     }
 
     pub fn raise_all(&mut self) {
-        std::mem::take(&mut self.0).values().filter_map(Weak::upgrade).for_each(|signal| signal.raise());
+        self.raise_where(|_| true, None);
     }
 
-    pub fn raise_except(&mut self, topic: u64, spared: Option<&Arc<Signal>>) {
-        let raised = self.0.extract_if((topic, 0)..=(topic, usize::MAX), |key, _| Some(key.1) != spared.map(address));
+    fn raise_among(
+        &mut self,
+        range: impl RangeBounds<(T, usize)>,
+        is_touched: impl Fn(&T) -> bool,
+        spared: Option<&Arc<Signal>>,
+    ) {
+        let raised = self.signals.extract_if(range, |key, _| Some(key.1) != spared.map(address) && is_touched(&key.0));
         raised.filter_map(|(_, signal)| signal.upgrade()).for_each(|signal| signal.raise());
-    }
-
-    pub fn forget_abandoned(&mut self) {
-        self.0.retain(|_, signal| signal.strong_count() > 0);
     }
 }
 
@@ -93,14 +85,24 @@ mod tests {
 
     #[test]
     fn a_topic_wakes_its_own_readers_once_and_keeps_the_one_that_made_the_change() {
-        let (mut topics, signals) = (Topics::default(), [(); 3].map(|()| Signal::new()));
+        let (mut subscribers, signals) = (Subscribers::default(), [(); 4].map(|()| Signal::new()));
         let woken = || signals.each_ref().map(|signal| signal.woken().now_or_never().is_some());
-        [7, 7, 8].into_iter().zip(&signals).for_each(|(topic, signal)| topics.add(topic, signal));
-        topics.raise_except(7, Some(&signals[0]));
-        assert_eq!(woken(), [false, true, false]);
-        topics.raise_except(7, None);
-        assert_eq!(woken(), [true, false, false]);
-        topics.raise_all();
-        assert_eq!(woken(), [false, false, true]);
+        [7, 7, 8, 9].into_iter().zip(&signals).for_each(|(topic, signal)| subscribers.add(topic, signal));
+        subscribers.raise(7, Some(&signals[0]));
+        assert_eq!(woken(), [false, true, false, false]);
+        subscribers.raise_where(|topic| topic % 2 == 1, None);
+        assert_eq!(woken(), [true, false, false, true]);
+        subscribers.raise_all();
+        assert_eq!(woken(), [false, false, true, false]);
+    }
+
+    #[test]
+    fn readers_that_have_gone_are_forgotten_and_no_other() {
+        let (mut subscribers, staying) = (Subscribers::default(), Signal::new());
+        subscribers.add(0, &staying);
+        (0..1000).for_each(|topic| subscribers.add(topic, &Signal::new()));
+        assert!(subscribers.signals.len() < 10);
+        subscribers.raise(0, None);
+        assert!(staying.woken().now_or_never().is_some());
     }
 }
