@@ -28,9 +28,6 @@ pub trait Workload: Sync {
     /// Reports on the site and queues the next writes toward its intent. Traffic goes only to ready capacity: scale
     /// up, wait, shift, drain, scale down. An error means that too little is known to say anything.
     fn plan(&self, site: &Site, router: &dyn Router, out: &mut Outcome) -> Read<()>;
-
-    /// Asks for what no watch brings, so that the first pass after a start need not be made twice.
-    fn read_ahead(&self, _site: &Site) {}
 }
 
 fn workload(spec: &RolloutSpec) -> Option<&'static dyn Workload> {
@@ -39,10 +36,6 @@ fn workload(spec: &RolloutSpec) -> Option<&'static dyn Workload> {
         kind if kind.is_policy() => &admission::Admission as _,
         _ => &cloned::Cloned as _,
     })
-}
-
-pub fn read_ahead(site: &Site) {
-    workload(site.spec).into_iter().for_each(|workload| workload.read_ahead(site));
 }
 
 /// One pass over a site. Passes are repeated, with the writes done in between, until one asks for none.

@@ -93,19 +93,15 @@ impl Revision {
         references::list(self.template()).into_iter().filter(is_live).map(|one| one.name)
     }
 
-    /// The live configuration that a revision of `template` holds. Asking for all at once lets them load together.
-    pub fn read_configs(site: &Site, template: &Value) -> Vec<(Reference, Read<Option<Shared>>)> {
-        let secrets = site.spec.block.track_secrets == Some(true);
-        let mut references = references::list(template);
-        references.retain(|one| one.read_by_pod && (one.kind == Kind::ConfigMap || secrets) && !is_ca_name(&one.name));
-        let reads: Vec<_> = references.iter().map(|one| site.get(one.kind, &one.name)).collect();
-        references.into_iter().zip(reads).collect()
-    }
-
     /// The revision that `template` and the live configuration make up, or the problem that keeps them from it.
     pub fn capture(site: &Site, template: Value) -> Read<Result<Revision, Note>> {
+        let secrets = site.spec.block.track_secrets == Some(true);
+        let mut references = references::list(&template);
+        references.retain(|one| one.read_by_pod && (one.kind == Kind::ConfigMap || secrets) && !is_ca_name(&one.name));
+        // Asking for all before giving up on any lets them load together.
+        let reads: Vec<_> = references.iter().map(|one| site.get(one.kind, &one.name)).collect();
         let mut configs = BTreeMap::new();
-        for (reference, live) in Revision::read_configs(site, &template) {
+        for (reference, live) in references.iter().zip(reads) {
             let live = live?;
             if live.is_none() && !reference.optional {
                 let message = format!(
@@ -115,7 +111,7 @@ impl Revision {
                 return Ok(Err(Note::new("ConfigMissing", message)));
             }
             if !live.as_ref().is_some_and(|live| is_used_live(live)) {
-                configs.insert(key(&reference), Config::of(reference.kind, live.as_ref()));
+                configs.insert(key(reference), Config::of(reference.kind, live.as_ref()));
             }
         }
         Ok(Ok(Revision::new(template, configs)))

@@ -38,9 +38,6 @@ const LAST_RETRY: Duration = Duration::from_secs(5);
 /// How long a new leader gives a Rollout's task to bring its orders up to date.
 const CATCHING_UP: Duration = Duration::from_secs(1);
 
-/// How long a first pass, which may find something to repair, waits for what it could do without.
-const READING_AHEAD: Duration = Duration::from_secs(1);
-
 #[derive(Clone, PartialEq)]
 pub struct Order {
     pub spec: Arc<RolloutSpec>,
@@ -208,7 +205,7 @@ impl Worker {
             return AT_ONCE;
         }
         // Boxed, so that the thousands that wait are small.
-        if let Break(next) = Box::pin(self.make_passes(order, queue, &cluster, plane.as_deref())).await {
+        if let Break(next) = Box::pin(self.make_passes(order, &cluster, plane.as_deref())).await {
             return next;
         }
         drop(turn);
@@ -217,13 +214,7 @@ impl Worker {
     }
 
     /// Breaks off when there is nothing more to do now, with the time until there may be.
-    async fn make_passes(
-        &mut self,
-        order: &Order,
-        lane: Lane,
-        cluster: &Cluster,
-        plane: Option<&Cluster>,
-    ) -> ControlFlow<Next> {
+    async fn make_passes(&mut self, order: &Order, cluster: &Cluster, plane: Option<&Cluster>) -> ControlFlow<Next> {
         let (signal, follows) = (self.signal.clone(), self.deferred || !self.task.context.leadership.is_held());
         let owner = format!("{}/{}", self.task.namespace, self.task.name);
         let namespace = order.spec.block.workload.namespace_or(&self.task.namespace).to_owned();
@@ -231,11 +222,6 @@ impl Worker {
         let mut karmada = plane.map(|plane| Reader::new(plane, &signal));
         let mut failed: Vec<(Write, Error)> = Vec::new();
         let (spec, intent) = (&*order.spec, &order.intent);
-        if lane == Lane::FirstLook {
-            let now = Timestamp::now();
-            workload::read_ahead(&Site { view: &reader, spec, owner: &owner, namespace: &namespace, intent, now });
-            timeout(READING_AHEAD, reader.load()).await.ok();
-        }
         for _ in 0..MAX_PASSES {
             let now = Timestamp::now();
             let (planned, relayed) = {

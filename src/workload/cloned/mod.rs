@@ -93,12 +93,6 @@ impl Workload for Cloned {
         }
         Ok(())
     }
-
-    fn read_ahead(&self, site: &Site) {
-        if let Ok(Some(template)) = site.get(site.kind(), site.workload()) {
-            Revision::read_configs(site, &template["spec"]["template"]);
-        }
-    }
 }
 
 impl<'a> Pass<'a> {
