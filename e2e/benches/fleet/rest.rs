@@ -12,7 +12,9 @@ use crate::{manifests::App, rig::Rig, row};
 
 /// For connections to close and freed memory to be given back.
 const SETTLING: Duration = Duration::from_secs(5);
-const WATCHED: Duration = Duration::from_secs(10);
+
+/// Long enough for a timer that the work before has left running.
+const WATCHED: Duration = Duration::from_secs(60);
 
 pub async fn idle(rig: &Rig, after: &str) -> Result<()> {
     sleep(SETTLING).await;
