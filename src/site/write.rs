@@ -8,7 +8,7 @@ use crate::object::{Kind, MANAGER, Object, Shared, json::items};
 pub struct Write {
     pub kind: Kind,
     pub action: Action,
-    /// What it is for. The same purpose on the same object again and again means that someone keeps undoing it.
+    /// What it is for. The same purpose again and again, for one object and epoch, means that someone keeps undoing it.
     pub purpose: String,
     /// It changes who gets traffic, so it goes first, and measurements that span it prove nothing.
     pub moves_traffic: bool,

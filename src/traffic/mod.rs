@@ -97,8 +97,8 @@ fn testers(site: &Site) -> Vec<RequestMatch> {
     all
 }
 
-fn purpose(site: &Site, share: Share) -> String {
-    format!("give the canary {share} (epoch {})", site.intent.epoch)
+fn purpose(share: Share) -> String {
+    format!("give the canary {share}")
 }
 
 /// Edits a route, and says whether it was as wanted already.

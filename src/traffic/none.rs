@@ -73,8 +73,7 @@ impl Router for Pods {
             wanted.set(&["spec", "selector"], json!(selector));
         }
         let moves = weight.unwrap_or_default() != current.unwrap_or_default().weight;
-        let purpose =
-            format!("set the canary's weight to {} (epoch {})", weight.unwrap_or_default(), site.intent.epoch);
+        let purpose = format!("set the canary's weight to {}", weight.unwrap_or_default());
         let write = Write::ensure(Kind::Service, Some(&live), wanted, purpose);
         Ok(out.done(write.map(|write| write.moving_traffic(moves))) && weight == asked)
     }

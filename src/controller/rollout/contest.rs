@@ -30,8 +30,9 @@ struct Fight {
     manager: Option<String>,
 }
 
-fn key(write: &Write) -> u64 {
-    let identity = (write.kind, write.object().namespace(), write.object().name(), &write.purpose);
+/// The same write for another epoch is no repair: every release deletes its canary, for one.
+fn key(write: &Write, epoch: u32) -> u64 {
+    let identity = (write.kind, write.object().namespace(), write.object().name(), &write.purpose, epoch);
     BuildHasherDefault::<DefaultHasher>::new().hash_one(identity)
 }
 
@@ -40,11 +41,11 @@ fn times(repairs: &[(u64, Timestamp)], key: u64) -> impl DoubleEndedIterator<Ite
 }
 
 impl Contests {
-    pub fn record(&mut self, write: &Write, now: Timestamp) {
+    pub fn record(&mut self, write: &Write, epoch: u32, now: Timestamp) {
         if write.purpose == Write::DISOWN {
             return;
         }
-        let (key, object) = (key(write), write.object());
+        let (key, object) = (key(write, epoch), write.object());
         self.repairs.push((key, now));
         if times(&self.repairs, key).count() >= FIGHT {
             let manager = object.last_manager().map(str::to_owned).or_else(|| self.fights.remove(&key)?.manager);
@@ -54,8 +55,8 @@ impl Contests {
     }
 
     /// The time until which `write` must wait: at most 4 s after the last like it.
-    pub fn delay(&self, write: &Write, now: Timestamp) -> Option<Timestamp> {
-        let key = key(write);
+    pub fn delay(&self, write: &Write, epoch: u32, now: Timestamp) -> Option<Timestamp> {
+        let key = key(write, epoch);
         let doublings = times(&self.repairs, key).count().checked_sub(FIGHT)?.min(4);
         Some(times(&self.repairs, key).next_back()? + FIRST_DELAY * (1 << doublings)).filter(|&until| until > now)
     }
@@ -101,14 +102,25 @@ mod tests {
         let write = Write::ensure(Kind::Service, Some(&live), Object(json!({})), "select").unwrap();
         let (mut contests, now) = (Contests::default(), Timestamp::UNIX_EPOCH);
         for _ in 0..FIGHT {
-            assert_eq!((contests.delay(&write, now), contests.lasting(now)), (None, None));
-            contests.record(&write, now);
+            assert_eq!((contests.delay(&write, 1, now), contests.lasting(now)), (None, None));
+            contests.record(&write, 1, now);
         }
-        assert_eq!(contests.delay(&write, now), Some(now + FIRST_DELAY));
+        assert_eq!(contests.delay(&write, 1, now), Some(now + FIRST_DELAY));
         let another = Write::ensure(Kind::Service, Some(&live), Object(json!({})), "label").unwrap();
-        assert_eq!(contests.delay(&another, now), None);
+        assert_eq!(contests.delay(&another, 1, now), None);
         let (warning, calm_at) = contests.lasting(now).unwrap();
         assert!(warning.message.contains("\"argocd\"") && warning.message.contains("spec.selector"));
         assert_eq!(contests.lasting(calm_at), None);
+    }
+
+    #[test]
+    fn releases_in_quick_succession_are_no_fight() {
+        let canary = Object(json!({"metadata": {"name": "shop-canary"}})).into();
+        let write = Write::delete(Kind::Deployment, &canary).unwrap();
+        let (mut contests, now) = (Contests::default(), Timestamp::UNIX_EPOCH);
+        for epoch in 0..20 {
+            contests.record(&write, epoch, now);
+            assert_eq!((contests.delay(&write, epoch + 1, now), contests.lasting(now)), (None, None));
+        }
     }
 }

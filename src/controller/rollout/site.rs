@@ -253,7 +253,8 @@ impl Worker {
             let mut writes = std::mem::take(&mut outcome.writes);
             writes.retain(|write| order.is_allowed || write.purpose != workload::RUN_LOADER);
             writes.retain(|write| failed.iter().all(|(known, _)| !known.is_like(write)));
-            writes.retain(|write| self.contests.delay(write, now).inspect(|&until| outcome.wake_at(until)).is_none());
+            let delay = |write: &Write| self.contests.delay(write, intent.epoch, now);
+            writes.retain(|write| delay(write).inspect(|&until| outcome.wake_at(until)).is_none());
             if !writes.is_empty() {
                 if follows {
                     self.defer();
@@ -262,7 +263,7 @@ impl Worker {
                 let plane = plane.unwrap_or(cluster);
                 let outdates_pods = writes.iter().any(|write| write.kind == Kind::Pod);
                 reader.lighten();
-                timeout(patience, self.perform(cluster, plane, writes, &mut failed)).await.ok();
+                timeout(patience, self.perform(cluster, plane, intent.epoch, writes, &mut failed)).await.ok();
                 // Pods are not watched, and the reader would go on giving the list from before.
                 if outdates_pods {
                     reader = Reader::new(cluster, &signal);
@@ -291,6 +292,7 @@ impl Worker {
         &mut self,
         member: &Cluster,
         plane: &Cluster,
+        epoch: u32,
         writes: Vec<Write>,
         failed: &mut Vec<(Write, Error)>,
     ) {
@@ -303,10 +305,10 @@ impl Worker {
             let tally = &self.task.context.telemetry.member_writes;
             match result {
                 Ok(()) => {
-                    tracing::debug!(namespace, rollout, cluster, kind, object, purpose, "wrote");
+                    tracing::debug!(namespace, rollout, cluster, kind, object, purpose, epoch, "wrote");
                     tally.count("ok");
                     self.shifted_at = write.moves_traffic.then(Timestamp::now).or(self.shifted_at);
-                    self.contests.record(&write, Timestamp::now());
+                    self.contests.record(&write, epoch, Timestamp::now());
                 }
                 // A create that finds nothing to put the object in will find the same next time.
                 Err(error) if error.is_stale() && !(write.is_create() && error.code() == Some(404)) => {

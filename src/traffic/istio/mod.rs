@@ -105,7 +105,7 @@ fn plan_theirs(
                 splitter.split(&mut wanted, site.intent.epoch);
             }
             steer(site, splitter, &mut wanted, share)?;
-            purpose(site, share)
+            purpose(share)
         }
         _ => {
             splitter.join(&mut wanted);

@@ -47,6 +47,6 @@ pub fn plan(
         (Some(_), _) => steer(site, splitter, &mut wanted, share)?,
     }
     let moves = live.is_none_or(|live| live["spec"] != wanted["spec"]);
-    let write = Write::ensure(Kind::VirtualService, live, wanted, purpose(site, share));
+    let write = Write::ensure(Kind::VirtualService, live, wanted, purpose(share));
     Ok(out.done(write.map(|write| write.moving_traffic(moves))))
 }

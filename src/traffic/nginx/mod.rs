@@ -170,9 +170,7 @@ fn remove(site: &Site, live: &Shared, out: &mut Outcome) -> bool {
 fn give(site: &Site, live: &Shared, mut wanted: Object, share: Share, out: &mut Outcome) -> bool {
     canary::set_share(site, &mut wanted, share);
     let moves = canary::share(live) != share || live["spec"] != wanted["spec"];
-    out.done(
-        Write::ensure(KIND, Some(live), wanted, super::purpose(site, share)).map(|write| write.moving_traffic(moves)),
-    )
+    out.done(Write::ensure(KIND, Some(live), wanted, super::purpose(share)).map(|write| write.moving_traffic(moves)))
 }
 
 fn split(site: &Site, live: &[Shared], may_add: bool, share: Share, out: &mut Outcome) -> Read<bool> {
@@ -210,7 +208,7 @@ fn split(site: &Site, live: &[Shared], may_add: bool, share: Share, out: &mut Ou
             // A create has no version to make it fail when it lands late, so it never carries a share.
             canary::set_share(site, &mut wanted, Share::NONE);
             wanted.annotate(ADDED, Some(site.now));
-            out.done(Write::ensure(KIND, None, wanted, format!("add the canary (epoch {})", site.intent.epoch)));
+            out.done(Write::ensure(KIND, None, wanted, "add the canary"));
         }
     }
     Ok(done)

@@ -108,7 +108,7 @@ impl Route<'_> {
     }
 
     fn write(&self, site: &Site, wanted: Object, share: Share, out: &mut Outcome) -> bool {
-        let purpose = traffic::purpose(site, share);
+        let purpose = traffic::purpose(share);
         if !site.owns(&wanted) {
             return traffic::shift(self.kind, self.live, wanted, &purpose, out);
         }

@@ -58,7 +58,7 @@ pub fn steer(pass: &Pass, mut notes: Notes, primary: &str, stored: bool, out: &m
     }
     aside::run(pass, template, &mut wanted);
     site.stamp(Some(set.live), &mut wanted);
-    let purpose = format!("run revision {} with partition {partition} (epoch {})", template.hash, intent.epoch);
+    let purpose = format!("run revision {} with partition {partition}", template.hash);
     let written = out.edit(set.kind, set.live, wanted, &purpose);
     if let Some(write) = out.writes.last_mut().filter(|_| !written) {
         write.moves_traffic = moves;

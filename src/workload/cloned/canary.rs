@@ -148,7 +148,7 @@ pub fn run(pass: &Pass, live: Option<&Shared>, hash: &str, out: &mut Outcome) {
     }
     canary.unannotate(IDLE);
     pass.site.stamp(live, &mut canary);
-    let purpose = format!("run revision {hash} with {size} replicas (epoch {})", pass.site.intent.epoch);
+    let purpose = format!("run revision {hash} with {size} replicas");
     out.done(Write::ensure(pass.site.kind(), live, canary, purpose));
 }
 
@@ -168,12 +168,7 @@ pub fn retire(pass: &Pass, live: &Shared, fenced: bool, out: &mut Outcome) {
     let mut marked = Object::clone(live);
     marked.annotate(IDLE, idle.then(|| since.unwrap_or(pass.site.now)));
     pass.site.stamp(Some(live), &mut marked);
-    out.done(Write::ensure(
-        pass.site.kind(),
-        Some(live),
-        marked,
-        format!("drain it (epoch {})", pass.site.intent.epoch),
-    ));
+    out.done(Write::ensure(pass.site.kind(), Some(live), marked, "drain it"));
     if idle {
         out.waiting("Draining", format!("traffic is draining from {}", status::title(live)));
     }

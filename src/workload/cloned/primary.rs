@@ -115,7 +115,7 @@ pub fn plan(pass: &Pass, mode: Mode, out: &mut Outcome) {
         }
     }
     site.stamp(live, &mut wanted);
-    let purpose = format!("run revision {hash} with {} replicas (epoch {})", status::size(&wanted), site.intent.epoch);
+    let purpose = format!("run revision {hash} with {} replicas", status::size(&wanted));
     out.done(Write::ensure(site.kind(), live, wanted, purpose));
 }
 

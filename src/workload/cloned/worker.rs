@@ -64,7 +64,7 @@ fn write(pass: &Pass, live: &Shared, mut wanted: Object, weight: Weight, out: &m
     none::record(&mut wanted, (!weight.is_zero()).then_some(Split { weight, epoch: site.intent.epoch }));
     site.stamp(Some(live), &mut wanted);
     let is_recall = live["spec"] != wanted["spec"] && site.intent.share.is_none();
-    let purpose = format!("run the pods for weight {} (epoch {})", site.intent.share.weight, site.intent.epoch);
+    let purpose = format!("run the pods for weight {}", site.intent.share.weight);
     let write = Write::ensure(site.kind(), Some(live), wanted, purpose);
     out.done(write.map(|write| write.moving_traffic(is_recall || weight != pass.routes.share.weight)))
 }
