@@ -4,6 +4,7 @@
 //! and acted on. So a crash at any moment leaves a status from which the same decisions follow.
 
 mod alerts;
+mod arrivals;
 mod changes;
 pub mod charts;
 mod checks;
@@ -145,8 +146,13 @@ pub fn decide(policy: &RolloutPolicy, status: &RolloutStatus, seen: &Observation
     summary::announce_faults(status, &mut plan);
     size::fit(&mut plan.status);
     plan.status.format = STATUS_FORMAT;
-    if only_ticked.is_some_and(|ticked| ticked == plan.status) {
-        plan.status = status.clone();
+    match only_ticked {
+        Some(ticked) if ticked == plan.status => plan.status = status.clone(),
+        Some(ticked) if let Some(until) = arrivals::can_wait(status, &ticked, &plan, now) => {
+            plan.status = status.clone();
+            plan.wake_at(until);
+        }
+        _ => {}
     }
     plan
 }

@@ -9,11 +9,24 @@ const IN_DETAIL: usize = 50;
 /// The most clusters that are compared at once, as each has about a kilobyte of evidence.
 const COMPARED: usize = 100;
 
+/// For the names of all clusters' images, running and changed. etcd takes 1.5 MiB for an object.
+const IMAGES_KIB: usize = 512;
+
 pub fn too_wide(facts: &Facts, wave: &str, clusters: &[ClusterStatus]) -> Option<Hold> {
     let size = clusters.iter().filter(|one| one.wave == wave && one.state == ClusterState::Waiting).count();
     (facts.policy.compare().is_some() && size > COMPARED).then(|| {
         let cure = "divide it, with waves that have a percent";
         Hold::new("WaveTooLarge", format!("wave {wave} has {size} clusters, and compare takes {COMPARED}; {cure}"))
+    })
+}
+
+/// No traffic goes to a release whose rollback might be too large for the hub to store.
+pub fn too_large(clusters: &[ClusterStatus]) -> Option<Hold> {
+    let changed = clusters.iter().flat_map(|one| &one.change).flat_map(|change| &change.images);
+    let bytes: usize = clusters.iter().flat_map(|one| &one.images).chain(changed).map(String::len).sum();
+    (bytes > IMAGES_KIB * 1024).then(|| {
+        let cure = "divide the clusters among several Rollouts";
+        Hold::new("StatusTooLarge", format!("the names of all clusters' images come to over {IMAGES_KIB} KiB; {cure}"))
     })
 }
 

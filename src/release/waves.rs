@@ -82,6 +82,7 @@ pub fn start_next(facts: &Facts, plan: &mut Plan) {
         let hold = holds::stopped(facts, release)
             .or(hold)
             .or_else(|| super::size::too_wide(facts, &name, clusters))
+            .or_else(|| super::size::too_large(clusters))
             .or_else(|| readiness(facts, &name, clusters))
             .or_else(|| skew(facts, release, &name, clusters))
             .or_else(|| approval(facts, release, &name, &wave))

@@ -18,6 +18,8 @@ struct Fleet {
     now: Timestamp,
     /// The most bytes that the status has had.
     largest: usize,
+    /// The workload's image, without its tag.
+    image: String,
 }
 
 fn hash(version: u32) -> String {
@@ -45,13 +47,14 @@ impl Fleet {
             status: RolloutStatus::default(),
             now: Timestamp::constant(1_800_000_000, 123_456_789),
             largest: 0,
+            image: "payments/checkout-service".into(),
         }
     }
 
     /// One decision, a minute on, with every workload at `version` and every check giving `result`.
     fn step(&mut self, version: u32, result: Verdict) {
         self.now += SignedDuration::from_secs(60);
-        let images = vec![format!("payments/checkout-service:2026.12.{version}")];
+        let images = vec![format!("{}:2026.12.{version}", self.image)];
         let contacts = self.status.clusters.iter().map(|cluster| {
             let Contact::Seen(mut seen) = fleet::answer(cluster, false) else { unreachable!() };
             let template = seen.report.template.as_mut().unwrap();
@@ -126,4 +129,46 @@ fn a_wave_that_is_too_large_to_compare_does_not_start_and_says_so() {
     (0..5).for_each(|_| fleet.step(1, Verdict::Pass));
     assert!(fleet.status.message.contains("has 500 clusters, and compare takes 100"), "{}", fleet.status.message);
     assert!(fleet.status.clusters.iter().all(|cluster| cluster.canary.is_none()));
+}
+
+#[test]
+fn images_that_could_fill_the_status_get_no_traffic_and_the_longest_allowed_fit() {
+    let fleet = |length| Fleet { image: "x".repeat(length), ..Fleet::new(policy(json!([]))) }.adopted();
+    let mut allowed = fleet(510);
+    assert_eq!(allowed.release(1, Verdict::Fail), State::RolledBack);
+    assert!(allowed.largest < 1024 * 1024, "{} bytes", allowed.largest);
+
+    let mut refused = fleet(520);
+    (0..5).for_each(|_| refused.step(1, Verdict::Pass));
+    assert!(refused.status.message.contains("images come to over 512 KiB"), "{}", refused.status.message);
+    assert!(refused.status.clusters.iter().all(|cluster| cluster.canary.is_none()));
+}
+
+/// Clusters come to the first step one by one, evenly over `millis`. Returns how many had come at each save.
+fn saves_while_arriving(size: usize, millis: i64) -> Vec<usize> {
+    let (policy, start) = (Fleet::new(policy(json!([]))).policy, Timestamp::constant(1_800_000_000, 0));
+    let (mut status, mut seen) = fleet::open(&policy, size, start);
+    status = decide(&policy, &status, &seen, start).status;
+    let mut saves = Vec::new();
+    for at in 0..size {
+        let now = start + SignedDuration::from_millis(millis * (at as i64 + 1) / size as i64);
+        seen.contacts.insert(status.clusters[at].name.clone(), fleet::answer(&status.clusters[at], true));
+        let plan = decide(&policy, &status, &seen, now);
+        if plan.status == status {
+            assert!(plan.wake.unwrap() <= now + SignedDuration::from_secs(1));
+        } else {
+            status = plan.status;
+            saves.push(status.clusters.iter().filter(|cluster| cluster.weight == cluster.target_weight).count());
+        }
+    }
+    assert!(status.release.unwrap().progress.reached_at.is_some());
+    saves
+}
+
+#[test]
+fn the_saves_of_a_step_grow_with_its_time_and_not_with_its_clusters() {
+    // The first traffic of a release is saved at once.
+    assert_eq!(saves_while_arriving(4, 800), [1, 4]);
+    assert_eq!(saves_while_arriving(100, 800), [1, 100]);
+    assert_eq!(saves_while_arriving(100, 2500), [1, 41, 81, 100]);
 }

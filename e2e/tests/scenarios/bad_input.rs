@@ -81,6 +81,19 @@ async fn nonsense_is_refused_by_the_api_server_and_by_lint() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_fleet_of_over_500_clusters_is_refused() -> Result<()> {
+    let stage = stage("fleet-too-large", &["eu-1"]).await?;
+    let list = async |size: usize| {
+        let clusters = Vec::from_iter((0..size).map(|at| json!({"kind": "AttachedCluster", "name": format!("c{at}")})));
+        let fleet = json!({"apiVersion": "fleet.kurator.dev/v1alpha1", "kind": "Fleet", "metadata": {"name": "all"}});
+        stage.apply(stage.hub(), &[merged(fleet, json!({"spec": {"clusters": clusters}}))]).await
+    };
+    list(500).await?;
+    let Err(refusal) = list(501).await else { anyhow::bail!("accepted") };
+    expect_words(&refusal.root_cause().to_string(), &["spec.clusters", "at most 500"])
+}
+
+#[tokio::test]
 async fn a_missing_fleet_workload_service_or_port_is_named_until_it_is_there() -> Result<()> {
     let stage = stage("missing", &["us-1"]).await?;
     let _controller = stage.controller(&[]).await?;
