@@ -130,11 +130,12 @@ async fn the_users_http_route_carries_testers_weights_and_cookies_and_is_given_b
 
     stage.set_image(V2).await?;
     until_baking(&stage, 1).await?;
+    let split = member.get("HTTPRoute", &stage.namespace, "site").await?;
     stage.apply(member, &[own]).await?;
-    // Until Traefik has seen the repair, a quarter may still be that of the route before the overwrite.
+    // Until Traefik has seen the repair's last write, a quarter may still be that of the route before the overwrite.
     let is_mended = |live: &Value| {
         let is_current = |one: &Value| one["observedGeneration"] == live["metadata"]["generation"];
-        live["spec"] != written["spec"] && items(&live["status"]["parents"][0]["conditions"]).iter().any(is_current)
+        live["spec"] == split["spec"] && items(&live["status"]["parents"][0]["conditions"]).iter().any(is_current)
     };
     stage.until(member, "HTTPRoute", "site", "it to be mended, and Traefik to see that", is_mended).await?;
     until_a_quarter(&stage, &target.clone().path("/api").header("x-tester", "no")).await?;
