@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use crate::{
     fleet::{Client, Error, Mandate},
@@ -23,11 +23,12 @@ pub struct Lease {
     mandate: Mandate,
     /// The Lease as we last wrote it, and when our mandate ends.
     held: Option<(Object, Instant)>,
+    /// When the last claim began. Pauses count from then, so a slow answer leaves the next one all the time there is.
+    tried_at: Instant,
 }
 
 impl Lease {
-    pub fn new(client: Client, (namespace, name): (String, String), seconds: u32, mandate: &Mandate) -> Lease {
-        mandate.limit_to(Instant::now());
+    pub fn new(client: Client, (namespace, name): (String, String), seconds: u32, mandate: Mandate) -> Lease {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "tidegate".into());
         let identity = format!("{host}_{}_{:x}", std::process::id(), Timestamp::now().as_nanosecond());
         Lease {
@@ -36,8 +37,9 @@ impl Lease {
             name,
             term: Duration::from_secs(seconds.into()),
             identity,
-            mandate: mandate.clone(),
+            mandate,
             held: None,
+            tried_at: Instant::now(),
         }
     }
 
@@ -68,6 +70,7 @@ impl Lease {
 
     async fn claim(&mut self, live: Option<&Object>) -> Result<(), Error> {
         let (began, now) = (Instant::now(), format!("{:.6}", Timestamp::now()));
+        self.tried_at = began;
         let mut lease = live.cloned().unwrap_or_else(|| Object::new(Kind::Lease, &self.namespace, &self.name));
         if lease["spec"]["holderIdentity"] != *self.identity {
             lease.set(&["spec", "holderIdentity"], &*self.identity);
@@ -89,7 +92,7 @@ impl Lease {
     pub async fn keep(&mut self) -> anyhow::Error {
         let mut last_error = "it was not renewed in time".to_owned();
         while let Some((ours, until)) = self.held.clone() {
-            sleep(self.term / 8).await;
+            sleep_until(self.tried_at + self.term / 8).await;
             if Instant::now() >= until {
                 break;
             }

@@ -2,6 +2,7 @@
 
 mod application;
 mod attached;
+mod election;
 mod events;
 mod fleets;
 mod flux;
@@ -29,6 +30,7 @@ use crate::{
     outbound::{Http, Limits},
     server,
 };
+use election::Election;
 use leadership::Leadership;
 pub use rollout::survey;
 use supervisor::supervise;
@@ -114,15 +116,13 @@ pub async fn run(config: kube::Config, options: Options) -> anyhow::Result<()> {
     // Alerts and the Lease are written by every replica, not only by the leader.
     let anyone = client.with(Mandate::default());
     let server = server::bind(options.listen, options.alert_token_file.clone(), &hub, &anyone, &telemetry).await?;
-    // On a connection of its own, so that a renewal need not open one when the hub is at its busiest.
-    let holder =
-        options.leader_elect.then(|| anyone.under("")).transpose().context("can't use the hub's kubeconfig")?;
-    let name = (lease_namespace, options.shard.lease());
-    let mut lease = holder.map(|holder| lease::Lease::new(holder, name, options.lease_seconds, &mandate));
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let (events, publish) = events::Publisher::new(client);
     let http = Http::new().context("can't set up an HTTP client")?.under(options.limits.for_calls());
+    let name = (lease_namespace, options.shard.lease());
+    let join = || Election::join(anyone, name, options.lease_seconds, mandate.clone());
+    let mut election = options.leader_elect.then(join).transpose()?;
     let context = Arc::new(Context {
         options,
         hub,
@@ -135,16 +135,18 @@ pub async fn run(config: kube::Config, options: Options) -> anyhow::Result<()> {
         telemetry,
         leadership: Leadership::default(),
     });
-    let lead = async {
-        if let Some(lease) = &mut lease {
-            lease.acquire().await;
-        }
+    let take_charge = || {
         context.leadership.take();
         context.telemetry.leader.set(1);
         tracing::info!(version = env!("CARGO_PKG_VERSION"), "in charge");
-        match &mut lease {
-            Some(lease) => lease.keep().await,
-            None => std::future::pending().await,
+    };
+    let lead = async {
+        match &mut election {
+            Some(election) => election.follow(take_charge).await,
+            None => {
+                take_charge();
+                std::future::pending().await
+            }
         }
     };
     let in_place_of_kurator = async {
@@ -169,8 +171,8 @@ pub async fn run(config: kube::Config, options: Options) -> anyhow::Result<()> {
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };
-    if let Some(lease) = lease {
-        lease.release().await;
+    if let Some(election) = election {
+        election.leave().await;
     }
     result
 }
