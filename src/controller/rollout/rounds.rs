@@ -56,7 +56,7 @@ impl Rounds {
             return;
         }
         self.round = wanted.map(|request| {
-            let stagger = self.stagger(request.due, request.interval);
+            let stagger = stagger(&self.task.name, request.due, request.interval, self.task.context.leadership.since());
             let round = Round { request: request.clone(), started_at: Timestamp::now(), results: BTreeMap::new() };
             let (round, request, mut running) =
                 (Arc::new(parking_lot::Mutex::new(round)), Arc::new(request), JoinSet::new());
@@ -78,14 +78,6 @@ impl Rounds {
             }
             (round, running)
         });
-    }
-
-    /// The rounds that fell due while no controller ran would all start at once, so each waits a time of its own.
-    fn stagger(&self, due: Timestamp, interval: SignedDuration) -> Duration {
-        let share =
-            f64::from(BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.task.name) as u16) / 65_536.0;
-        let is_overdue = due < self.task.context.leadership.since();
-        if is_overdue { (interval.unsigned_abs() / 4).min(LONGEST_STAGGER).mul_f64(share) } else { Duration::ZERO }
     }
 
     pub fn counted(&self) -> Option<Counted> {
@@ -176,5 +168,31 @@ impl Rounds {
             _running: running,
         });
         None
+    }
+}
+
+/// The rounds that fell due while no controller ran would all start at once, so each waits a time of its own.
+fn stagger(rollout: &str, due: Timestamp, interval: SignedDuration, leading_since: Timestamp) -> Duration {
+    let share = f64::from(BuildHasherDefault::<DefaultHasher>::default().hash_one(rollout) as u16) / 65_536.0;
+    let is_overdue = due < leading_since;
+    if is_overdue { (interval.unsigned_abs() / 4).min(LONGEST_STAGGER).mul_f64(share) } else { Duration::ZERO }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn only_overdue_rounds_are_spread_over_a_quarter_of_their_interval_and_at_most_ten_seconds() {
+        let seconds_waited = |due, interval| {
+            let [due, since] = [due, 100].map(|second| Timestamp::from_second(second).unwrap());
+            let wait = |number| stagger(&format!("app-{number}"), due, SignedDuration::from_secs(interval), since);
+            BTreeSet::from_iter((0..500).map(|number| wait(number).as_secs()))
+        };
+        assert_eq!(seconds_waited(99, 20), BTreeSet::from_iter(0..5));
+        assert_eq!(seconds_waited(99, 600), BTreeSet::from_iter(0..10));
+        assert_eq!(seconds_waited(100, 600), BTreeSet::from([0]));
     }
 }
