@@ -19,6 +19,8 @@ pub struct Series {
     pub value: f64,
 }
 
+const QUERY_LOG: &str = "queries.log";
+
 pub(crate) struct ScrapeTarget<'a> {
     pub mesh: SocketAddr,
     /// Down until a test starts Traefik there.
@@ -54,7 +56,7 @@ impl Prometheus {
         };
         let receivers = alertmanager.iter().map(|it| json!({"static_configs": [{"targets": [it.address()]}]}));
         let config = json!({
-            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms"},
+            "global": {"scrape_interval": "500ms", "evaluation_interval": "500ms", "query_log_file": QUERY_LOG},
             "rule_files": ["rules.yaml"],
             "alerting": {"alertmanagers": receivers.collect::<Vec<_>>()},
             "scrape_configs": [job("mesh", |it| it.mesh), job("traefik", |it| it.traefik)],
@@ -95,6 +97,13 @@ impl Prometheus {
 
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
+    }
+
+    /// The queries that it has run without an error, from its own log.
+    pub fn answered(&self) -> Result<Vec<String>> {
+        let log = fs::read_to_string(self.process.log_path().with_file_name(QUERY_LOG))?;
+        let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        Ok(entries.filter(|one| one["error"].is_null()).map(|one| text(&one["params"]["query"]).to_owned()).collect())
     }
 
     /// Runs an instant query that yields a vector.

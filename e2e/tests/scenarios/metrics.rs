@@ -230,6 +230,11 @@ async fn a_central_prometheus_judges_each_cluster_by_its_own_requests() -> Resul
     ensure!(cluster_status(&status, "eu-1")["failedChecks"].is_null(), "{status:#}");
     stage.set_image(V3).await?;
     stage.until_phase(2, "Succeeded").await?;
+    let queries = central.answered()?;
+    for series in ["istio_requests_total", "istio_request_duration"] {
+        let is_shared = |query: &String| [series, r"eu\\-1|us\\-1"].iter().all(|part| query.contains(part));
+        ensure!(queries.iter().any(is_shared), "no query of {series} was for both clusters: {queries:#?}");
+    }
     traffic.expect_no_loss(Some(V2))
 }
 
