@@ -127,6 +127,12 @@ impl Cluster {
         Ok(applied)
     }
 
+    /// Creates an object as it is, with whatever field managers it names.
+    pub async fn create(&self, object: &Value) -> Result<Value> {
+        let kind = self.api().kind(text(&object["kind"])).await?;
+        self.api().post(&kind.collection(crate::json::namespace(object)), object).await
+    }
+
     pub async fn get(&self, kind: &str, namespace: &str, name: &str) -> Result<Value> {
         self.api().get(&self.api().kind(kind).await?.path(namespace, name)).await
     }

@@ -107,6 +107,11 @@ impl Stage {
         install(cluster, &self.namespace, "member").await
     }
 
+    /// Replaces the member's role with that in `file`, which has the form of `deploy/member.yaml`.
+    pub async fn set_role(&self, member: &Cluster, file: &Path) -> Result<()> {
+        apply_role(member, &self.namespace, "member", file).await
+    }
+
     /// Prepares `member`, and creates its Secret and AttachedCluster.
     pub async fn attach(&self, member: &Cluster) -> Result<()> {
         let name = member.name();
@@ -269,14 +274,18 @@ impl Drop for Stage {
     }
 }
 
-/// Applies one of the files in `deploy/`, moved to `namespace` so that each stage has an identity of its own.
+/// Creates `namespace`, applies one of the files in `deploy/`, and returns the credentials that it sets up.
 async fn install(cluster: &Cluster, namespace: &str, role: &str) -> Result<Kubeconfig> {
-    let manifests = std::fs::read_to_string(repository().join(format!("deploy/{role}.yaml")))?;
-    let manifests = manifests.replace("tidegate-system", namespace);
     cluster.create_namespace(namespace, &[("istio-injection", "enabled")]).await?;
-    let manifests = manifests.replace(&format!("tidegate-{role}"), &format!("tidegate-{role}-{namespace}"));
-    cluster.apply_as("installer", true, namespace, &manifests).await?;
+    apply_role(cluster, namespace, role, &repository().join(format!("deploy/{role}.yaml"))).await?;
     cluster.service_account_kubeconfig(namespace, "tidegate").await
+}
+
+/// The objects in `file` are moved to `namespace`, so that each stage has an identity of its own.
+async fn apply_role(cluster: &Cluster, namespace: &str, role: &str, file: &Path) -> Result<()> {
+    let manifests = std::fs::read_to_string(file)?.replace("tidegate-system", namespace);
+    let manifests = manifests.replace(&format!("tidegate-{role}"), &format!("tidegate-{role}-{namespace}"));
+    cluster.apply_as("installer", true, namespace, &manifests).await.map(drop)
 }
 
 /// The condition of this type in `status` if it is true, else null.

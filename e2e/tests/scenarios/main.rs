@@ -72,4 +72,5 @@ mod tenancy;
 mod traefik;
 mod undo;
 mod unready;
+mod upgrade;
 mod waves;
