@@ -42,4 +42,13 @@ spec:
       served: true
       storage: true
       subresources: {status: {}}
-      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            # As in Kurator's, there is no field for a Prometheus.
+            spec:
+              type: object
+              properties:
+                kubeconfig: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}

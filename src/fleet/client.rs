@@ -90,6 +90,18 @@ pub struct Client {
 /// Sets up the connections for a configuration.
 type Dial = Arc<dyn Fn(kube::Config) -> Result<kube::Client, Error> + Send + Sync>;
 
+/// Cuts the middle out of a long message. When an API server refuses a patch it quotes the whole object, and gives the
+/// cause at the end.
+fn shorten(message: &str) -> String {
+    const PART: usize = 350;
+    match message.char_indices().nth_back(PART) {
+        Some((end, _)) if end > PART => {
+            format!("{} {}", one_line(&message[..end], PART), one_line(&message[end..], 2 * PART))
+        }
+        _ => one_line(message, 2 * PART + 1),
+    }
+}
+
 /// `pairs` as the query of a URL.
 pub fn encode(pairs: &[(&str, &str)]) -> String {
     form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
@@ -182,10 +194,7 @@ impl Client {
             return parsed.map_err(|error| Error::Transport(format!("the answer is not JSON: {error}")));
         }
         let message = parsed.ok().and_then(|status| status["message"].as_str().map(str::to_owned));
-        Err(Error::Api {
-            code,
-            message: one_line(&message.unwrap_or_else(|| String::from_utf8_lossy(&body).into()), 700),
-        })
+        Err(Error::Api { code, message: shorten(&message.unwrap_or_else(|| String::from_utf8_lossy(&body).into())) })
     }
 
     pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value, Error> {

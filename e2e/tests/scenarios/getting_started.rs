@@ -187,13 +187,20 @@ async fn join_can_be_repeated(terminal: &Terminal, hub: &Cluster, eu: &Cluster) 
 }
 
 async fn join_works_with_kurators_kinds(terminal: &Terminal, hub: &Cluster) -> Result<()> {
+    let join = |member: &str| format!("tidegate join {member} -n beside --fleet prod --prometheus http://a.b:9090");
+    terminal.run(&join("us-1")).await?;
     hub.install(Crds::Kurator).await?;
-    // The API server takes a moment to use the new schema.
-    eventually("the address to become an annotation", PATIENCE, || async {
-        terminal.run("tidegate join us-1 -n beside --fleet prod --prometheus http://a.b:9090 -o json").await?;
+    eventually("the API server to use the new schema", PATIENCE, || async {
         let attached = hub.get("AttachedCluster", "beside", "us-1").await?;
-        ensure!(attached["metadata"]["annotations"]["tidegate.dev/prometheus"] == "http://a.b:9090", "{attached}");
+        ensure!(attached["spec"]["prometheus"].is_null(), "{attached}");
         Ok(())
     })
-    .await
+    .await?;
+    // The first exists already and the second doesn't, and the API server words the two refusals differently.
+    for member in ["us-1", "eu-1"] {
+        terminal.run(&format!("{} -o json", join(member))).await?;
+        let attached = hub.get("AttachedCluster", "beside", member).await?;
+        assert_eq!(attached["metadata"]["annotations"]["tidegate.dev/prometheus"], "http://a.b:9090");
+    }
+    Ok(())
 }
