@@ -4,7 +4,7 @@ CARGO ?= cargo
 
 SCHEDULES ?= 2000
 
-.PHONY: build test simulate bench lint lint-page demo lab crds
+.PHONY: build test test-istio simulate bench lint lint-page demo lab crds
 
 build:
 	$(CARGO) build --locked --workspace
@@ -18,6 +18,19 @@ UNIT_TESTS = TIDEGATE_SCHEDULES=$(SCHEDULES) $(CARGO) --config profile.dev.packa
 test: build
 	$(UNIT_TESTS)
 	RUST_TEST_THREADS=8 RUST_LIB_BACKTRACE=0 $(CARGO) test --locked --workspace --test '*'
+
+# Not part of `make test`: TIDEGATE_ISTIOD and TIDEGATE_ENVOY must name real programs. See docs/lab.md.
+ISTIO_TESTS ?= istio:: upgrade::deployment upgrade::stateful_set
+test-istio:
+	@test -x "$(TIDEGATE_ISTIOD)" -a -x "$(TIDEGATE_ENVOY)" -a -d "$(TIDEGATE_UPSTREAM_CRDS)/istio-all" || { \
+		echo "make test-istio needs these, which docs/lab.md describes:"; \
+		echo "  TIDEGATE_ISTIOD         the path of istiod (pilot-discovery)"; \
+		echo "  TIDEGATE_ENVOY          the path of Envoy"; \
+		echo "  TIDEGATE_UPSTREAM_CRDS  a directory of other projects' CRDs, with Istio's in istio-all/"; \
+		exit 1; } >&2
+	$(CARGO) build --locked --workspace
+	TIDEGATE_LAB_MESH=istio RUST_TEST_THREADS=4 RUST_LIB_BACKTRACE=0 \
+		$(CARGO) test --locked --workspace --test scenarios -- --include-ignored $(ISTIO_TESTS)
 
 simulate:
 	$(UNIT_TESTS) -- --nocapture simulation::

@@ -1,5 +1,6 @@
-# The caller's report is the default, as it also has the requests that never reached a pod. Code 0 means that no
-# response was sent.
+# The success rate is the worse of two reports: the caller's, which has the requests that never reached a pod, and that of
+# the pod's own sidecar, which has the attempts that were retried. A sidecar reports under the oldest Service that selects
+# its pod, so its series are picked by workload. Code 0 means that no response was sent.
 apiVersion: tidegate.dev/v1alpha1
 kind: AnalysisTemplate
 metadata:
@@ -22,7 +23,7 @@ spec:
       description: How far back a check looks. Make it at least four scrapes.
     - name: reporter
       default: source
-      description: Whose report to use, of source, destination (if callers have no sidecar) and waypoint.
+      description: Whose report to use beside the server's, of source, destination and waypoint.
     - name: clusterLabel
       default: cluster
       description: The label with the member's name. Series without it match too.
@@ -48,36 +49,71 @@ spec:
       dryRun: "{{ parameters.dryRun }}"
       customMetric:
         query: |-
-          (
-            sum(
-              istio_requests_total{
-                destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
-                reporter="{{ parameters.reporter }}", response_code!~"0|5..",
-                {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
-              } unless last_over_time(istio_requests_total{
-                destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
-                reporter="{{ parameters.reporter }}", response_code!~"0|5..",
-                {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
-              }[10m] offset {{ interval }}) or increase(istio_requests_total{
-                destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
-                reporter="{{ parameters.reporter }}", response_code!~"0|5..",
-                {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
-              }[{{ interval }}])
-            ) or vector(0)
-          ) / (
-            sum(
-              istio_requests_total{
-                destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
-                reporter="{{ parameters.reporter }}", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
-              } unless last_over_time(istio_requests_total{
-                destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
-                reporter="{{ parameters.reporter }}", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
-              }[10m] offset {{ interval }}) or increase(istio_requests_total{
-                destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
-                reporter="{{ parameters.reporter }}", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
-              }[{{ interval }}])
-            ) > 0
-          ) * 100
+          min(
+            (
+              sum(
+                istio_requests_total{
+                  destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
+                  reporter="{{ parameters.reporter }}", response_code!~"0|5..",
+                  {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                } unless last_over_time(istio_requests_total{
+                  destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
+                  reporter="{{ parameters.reporter }}", response_code!~"0|5..",
+                  {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                }[10m] offset {{ interval }}) or increase(istio_requests_total{
+                  destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
+                  reporter="{{ parameters.reporter }}", response_code!~"0|5..",
+                  {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                }[{{ interval }}])
+              ) or vector(0)
+            ) / (
+              sum(
+                istio_requests_total{
+                  destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
+                  reporter="{{ parameters.reporter }}", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                } unless last_over_time(istio_requests_total{
+                  destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
+                  reporter="{{ parameters.reporter }}", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                }[10m] offset {{ interval }}) or increase(istio_requests_total{
+                  destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
+                  reporter="{{ parameters.reporter }}", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                }[{{ interval }}])
+              ) > 0
+            ) * 100
+            or label_replace(
+              (
+                sum(
+                  istio_requests_total{
+                    destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    reporter="destination", response_code!~"0|5..",
+                    {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                  } unless last_over_time(istio_requests_total{
+                    destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    reporter="destination", response_code!~"0|5..",
+                    {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                  }[10m] offset {{ interval }}) or increase(istio_requests_total{
+                    destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    reporter="destination", response_code!~"0|5..",
+                    {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                  }[{{ interval }}])
+                ) or vector(0)
+              ) / (
+                sum(
+                  istio_requests_total{
+                    destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    reporter="destination", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                  } unless last_over_time(istio_requests_total{
+                    destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    reporter="destination", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                  }[10m] offset {{ interval }}) or increase(istio_requests_total{
+                    destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    reporter="destination", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+                  }[{{ interval }}])
+                ) > 0
+              ) * 100,
+              "by", "server", "", ""
+            )
+          )
     - name: istio-latency
       intervalSeconds: "{{ parameters.intervalSeconds }}"
       thresholdRange: {max: "{{ parameters.maxLatencyMs }}"}
@@ -90,4 +126,8 @@ spec:
           histogram_quantile({{ parameters.quantile }}, sum by (le) (rate(istio_request_duration_milliseconds_bucket{
             destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
             reporter="{{ parameters.reporter }}", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
+          }[{{ interval }}])))
+          or histogram_quantile({{ parameters.quantile }}, sum by (le) (rate(istio_request_duration_milliseconds_bucket{
+            destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+            reporter="destination", {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
           }[{{ interval }}])))

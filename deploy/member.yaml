@@ -42,6 +42,13 @@ rules:
   - apiGroups: [kuma.io]
     resources: [meshhttproutes]
     verbs: [get, list, watch, create, patch, delete]
+  # On which port a gateway takes TCP, and whether a route in another namespace may lead to the canary.
+  - apiGroups: [networking.istio.io]
+    resources: [gateways]
+    verbs: [list, watch]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [referencegrants]
+    verbs: [list, watch]
   # Which Ingresses are NGINX's, and how Kuma names Services.
   - apiGroups: [networking.k8s.io]
     resources: [ingressclasses]

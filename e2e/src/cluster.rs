@@ -14,9 +14,10 @@ use tokio::sync::OnceCell;
 
 use crate::api::{Api, optional};
 use crate::control_plane::{ControlPlane, Etcd, Site};
+use crate::istio::Istio;
 use crate::json::{items, text};
 use crate::load::Carrier;
-use crate::mesh::MeshServer;
+use crate::mesh::{MeshServer, Via};
 use crate::node::Node;
 use crate::prometheus::ScrapeTarget;
 use crate::runtime::Task;
@@ -57,7 +58,7 @@ struct Parts {
 impl Cluster {
     pub(crate) async fn start(site: &Arc<Site>, etcd: &Etcd, name: &str, crds: &[Value]) -> Result<Self> {
         let dir = site.sandbox.subdirectory(name)?;
-        let node = Arc::new(Node::new(site.pod_network.is_ok()));
+        let node = Arc::new(Node::new(site.pod_network.is_ok().then(|| site.pki.acceptor()).transpose()?));
         let mesh = MeshServer::start(name, node.clone())?;
         let traefik = Traefik::reserve()?;
         let target = ScrapeTarget { mesh: mesh.metrics_address, traefik: traefik.metrics_address, cluster: None };
@@ -69,6 +70,17 @@ impl Cluster {
         });
         let (installed, site) = (Mutex::default(), site.clone());
         Ok(Self(Arc::new(Parts { tasks, installed, traefik, node, mesh, prometheus, control_plane, dir, site })))
+    }
+
+    /// Starts istiod if the lab has one. Pods that are made from then on have an Envoy.
+    pub(crate) async fn start_istio(&self) -> Result<()> {
+        let Parts { site, mesh, node, tasks, .. } = &*self.0;
+        let Some(programs) = &site.istio else { return Ok(()) };
+        let (kube_proxy, task) = mesh.serve_plain()?;
+        tasks.lock().push(task);
+        let istio = Istio::start(site, programs, self.api(), mesh.proxy.clone(), kube_proxy).await?;
+        node.istio.get_or_init(|| istio);
+        Ok(())
     }
 
     /// Does what dropping the last handle does.
@@ -298,6 +310,20 @@ impl Cluster {
         self.0.mesh.proxy.set_lag(namespace, lag);
     }
 
+    /// Makes the stand-in hear of `namespace`'s ready pods `lag` late.
+    pub fn set_endpoint_lag(&self, namespace: &str, lag: Duration) {
+        self.0.node.endpoints.lock().set_lag(namespace, lag);
+    }
+
+    /// Has the mesh follow and accept the HTTPRoutes in `namespace`. Real Istio does so anyway.
+    pub async fn follow_http_routes(&self, namespace: &str) -> Result<()> {
+        self.install(Crds::GatewayApi).await?;
+        if self.0.node.istio.get().is_none() {
+            self.0.tasks.lock().push(self.0.mesh.proxy.follow_http_routes(self.api(), namespace));
+        }
+        Ok(())
+    }
+
     /// Chooses who reports requests to `namespace`. The default is source and destination.
     pub fn set_reporters(&self, namespace: &str, reporters: &[Reporter]) {
         self.0.mesh.proxy.telemetry.set_reporters(namespace, reporters);
@@ -325,9 +351,11 @@ impl Cluster {
     }
 
     fn carrier(&self, target: &Target) -> Result<Carrier> {
-        Ok(match target.is_for_traefik() {
-            true => Carrier::Traefik(self.0.traefik.entrance()?),
-            false => Carrier::Mesh(self.0.mesh.proxy.clone()),
+        let call = target.call()?;
+        Ok(match self.0.node.istio.get() {
+            _ if target.is_for_traefik() => Carrier::Traefik(self.0.traefik.entrance()?),
+            Some(istio) if call.via != Via::Plain => Carrier::Envoy(istio.caller(&call)?),
+            _ => Carrier::Mesh(self.0.mesh.proxy.clone()),
         })
     }
 

@@ -11,7 +11,7 @@ use crate::pki::{self, Pki};
 use crate::runtime::Task;
 use crate::sandbox::{Process, Sandbox, server_command};
 use crate::tunnel::{self, Exposed};
-use crate::{Kubeconfig, Programs, audit, net};
+use crate::{IstioPrograms, Kubeconfig, Programs, audit, net};
 
 /// `nodelifecycle` stays off: our node sends no heartbeats, so it would mark every pod unready.
 const CONTROLLERS: &str = "deployment,replicaset,daemonset,statefulset,garbagecollector,endpointslice,namespace,\
@@ -26,6 +26,7 @@ pub struct Site {
     /// Why the lab has no network of its own, if it has none.
     pub pod_network: Result<()>,
     pub bare: bool,
+    pub istio: Option<IstioPrograms>,
 }
 
 impl Site {
@@ -173,5 +174,9 @@ fn spawn_controller_manager(site: &Site, dir: &Path) -> Result<Process> {
         "--horizontal-pod-autoscaler-sync-period=5s",
         &format!("--controllers={}", if site.bare { "serviceaccount,clusterrole-aggregation" } else { CONTROLLERS }),
     ]);
+    if site.istio.is_some() {
+        // Large clusters do this, and a pod is then ready a second before its EndpointSlice says so.
+        command.arg("--endpointslice-updates-batch-period=1s");
+    }
     site.sandbox.spawn(command, dir.join("kube-controller-manager.log"))
 }

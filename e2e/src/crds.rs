@@ -1,17 +1,21 @@
 //! Other projects' CRDs: the real ones if `TIDEGATE_UPSTREAM_CRDS` names a directory, else our stand-ins.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::{json, manifests};
 
+const ALL_OF_ISTIO: &str = "istio-all";
+
 /// A set of CRDs that are installed together.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
 pub enum Crds {
     /// Istio's and KEDA's, which every cluster has.
     Mesh,
+    /// Istio's Gateway and Sidecar.
+    IstioProxies,
     GatewayApi,
     Karmada,
     Kuma,
@@ -40,6 +44,7 @@ impl Crds {
                 ],
                 &["istio", "keda"],
             ),
+            Self::IstioProxies => (&[include_str!("../crds/istio-proxies.yaml")], &[ALL_OF_ISTIO]),
             Self::GatewayApi => (&[include_str!("../crds/gateway-api.yaml")], &["gateway-api"]),
             Self::Karmada => (&[include_str!("../crds/karmada.yaml")], &["karmada"]),
             Self::Kuma => (&[include_str!("../crds/kuma.yaml")], &["kuma"]),
@@ -56,12 +61,10 @@ impl Crds {
     pub(crate) fn read(self) -> Result<Vec<Value>> {
         let (stand_ins, projects) = self.sources();
         let stand_ins = manifests::parse(&stand_ins.join("---\n"))?;
-        let Some(root) = std::env::var_os("TIDEGATE_UPSTREAM_CRDS").filter(|dir| !dir.is_empty()) else {
-            return Ok(stand_ins);
-        };
+        let Some(root) = upstream() else { return Ok(stand_ins) };
         let mut real = Vec::new();
         for project in projects {
-            let found = manifests::read_crds(&Path::new(&root).join(project));
+            let found = manifests::read_crds(&root.join(project));
             real.extend(found.with_context(|| format!("TIDEGATE_UPSTREAM_CRDS must hold {project}/"))?);
         }
         let take = |name| {
@@ -70,6 +73,16 @@ impl Crds {
         };
         stand_ins.iter().map(json::name).map(take).collect()
     }
+}
+
+fn upstream() -> Option<PathBuf> {
+    std::env::var_os("TIDEGATE_UPSTREAM_CRDS").filter(|dir| !dir.is_empty()).map(PathBuf::from)
+}
+
+/// What a cluster with real Istio has: every CRD of Istio's, without which istiod doesn't start, and Gateway API's.
+pub fn for_istiod() -> Result<Vec<Value>> {
+    let root = upstream().with_context(|| format!("real Istio needs TIDEGATE_UPSTREAM_CRDS, with {ALL_OF_ISTIO}/"))?;
+    with(manifests::read_crds(&root.join(ALL_OF_ISTIO))?, &[Crds::Mesh, Crds::GatewayApi])
 }
 
 /// `crds` and those of `sets`, which replace any of the same name.

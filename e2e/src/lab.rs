@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 use crate::control_plane::{Etcd, Site};
 use crate::pki::Pki;
 use crate::sandbox::Sandbox;
-use crate::{Alertmanager, Cluster, Crds, Process, Programs, Prometheus, crds, manifests, network};
+use crate::{Alertmanager, Cluster, Crds, IstioPrograms, Process, Programs, Prometheus, crds, manifests, network};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -25,6 +25,8 @@ pub struct Options {
     pub own_network: bool,
     /// No pods are made, and the lab writes each Deployment's status as ready. For fleets too large to run.
     pub bare: bool,
+    /// Each member gets real Istio in place of the stand-in mesh. It needs `own_network`.
+    pub istio: Option<IstioPrograms>,
 }
 
 impl Default for Options {
@@ -34,6 +36,7 @@ impl Default for Options {
             hub_crds: Vec::new(),
             own_network: false,
             bare: false,
+            istio: None,
         }
     }
 }
@@ -62,17 +65,21 @@ impl Lab {
         }
         let hub_crds = crds::with([&common_crds[..], &own_crds].concat(), &[Crds::Flux])?;
 
+        let member_crds = if options.istio.is_some() { crds::for_istiod()? } else { common_crds.clone() };
+
         let site = Arc::new(Site {
             sandbox: Sandbox::create()?,
             programs,
             pki: Pki::generate()?,
             pod_network,
             bare: options.bare,
+            istio: options.istio.clone(),
         });
         let etcd = Etcd::start(&site).await?;
         let mut clusters = vec![Cluster::start(&site, &etcd, "hub", &hub_crds)];
-        clusters.extend(options.members.iter().map(|name| Cluster::start(&site, &etcd, name, &common_crds)));
+        clusters.extend(options.members.iter().map(|name| Cluster::start(&site, &etcd, name, &member_crds)));
         let clusters = try_join_all(clusters).await?;
+        try_join_all(clusters[1..].iter().map(Cluster::start_istio)).await?;
         try_join_all(clusters.iter().map(|cluster| cluster.prometheus().wait_for_first_scrape())).await?;
         Ok(Self { clusters, site, etcd, common_crds, own_crds })
     }
@@ -88,6 +95,10 @@ impl Lab {
     /// Succeeds if pods listen on their addresses, which Traefik needs. Otherwise it says why they don't.
     pub fn pod_network(&self) -> Result<()> {
         self.site.require_pod_network()
+    }
+
+    pub fn has_real_istio(&self) -> bool {
+        self.site.istio.is_some()
     }
 
     /// This process's one lab, started with the first caller's `options`. It can be used from any runtime.

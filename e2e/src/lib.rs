@@ -1,7 +1,7 @@
 //! A fleet of Kubernetes clusters on loopback, for tidegate's tests and demo.
 //!
 //! The control planes, Prometheus, Alertmanager and Traefik are real. The node agent, the pods and the mesh are
-//! stand-ins, which share no code with the product. `docs/lab.md` is the manual.
+//! stand-ins, which share no code with the product. With [`Options::istio`] the mesh is real too. `docs/lab.md` is the manual.
 //!
 //! Tests share one [`Lab`], so whatever changes behaviour is scoped to a namespace or to a [`Link`].
 
@@ -15,6 +15,7 @@ mod cluster;
 mod control_plane;
 mod crds;
 pub mod guarded;
+mod istio;
 mod json;
 mod karmada;
 mod kruise;
@@ -46,6 +47,7 @@ pub use auditor::Auditor;
 pub use browser::{Browser, BrowserUnavailable};
 pub use cluster::{Cluster, Following};
 pub use crds::Crds;
+pub use istio::IstioPrograms;
 pub use json::{items, name, text};
 pub use karmada::Karmada;
 pub use kruise::Kruise;

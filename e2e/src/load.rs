@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
+use crate::istio::Caller;
 use crate::mesh::{Balancer, Call, Proxy, Reply, Via};
 use crate::node::header;
 use crate::runtime::{self, Task};
@@ -29,6 +30,8 @@ pub struct Target {
     port: u16,
     via: Via,
     traefik: bool,
+    scoped: bool,
+    tls: bool,
     method: String,
     path: String,
     headers: Vec<(String, String)>,
@@ -44,6 +47,8 @@ impl Target {
             port,
             via: Via::Mesh,
             traefik: false,
+            scoped: false,
+            tls: false,
             method: "GET".into(),
             path: "/".into(),
             headers: Vec::new(),
@@ -63,6 +68,30 @@ impl Target {
     /// Goes through the cluster's Traefik instead of the mesh, with `host` in the Host header.
     pub fn traefik(self) -> Self {
         Self { traefik: true, ..self }
+    }
+
+    /// Goes through a proxy that is told only of the Services that its routes name. In the mesh, the caller then has the
+    /// label `app: scoped`.
+    pub fn scoped(self) -> Self {
+        Self { scoped: true, ..self }
+    }
+
+    /// Makes each request a gRPC call.
+    pub fn grpc(self) -> Self {
+        self.method("POST").header("content-type", "application/grpc")
+    }
+
+    /// Speaks TLS to the pod, with the server name `pod.lab.test`. Only real Istio carries it.
+    pub fn tls(self) -> Self {
+        Self { tls: true, ..self }
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        self.call().is_ok_and(|call| call.is_grpc())
+    }
+
+    pub fn is_for_a_gateway(&self) -> bool {
+        matches!(self.via, Via::Gateway(_))
     }
 
     pub(crate) fn is_for_traefik(&self) -> bool {
@@ -92,6 +121,8 @@ impl Target {
         Ok(Call {
             namespace: Some(self.namespace.clone()),
             via: self.via.clone(),
+            scoped: self.scoped,
+            tls: self.tls,
             host: self.host.clone(),
             port: self.port,
             method: self.method.parse()?,
@@ -326,17 +357,18 @@ pub(crate) async fn once(carrier: Carrier, target: &Target) -> Result<Sample> {
 pub(crate) enum Carrier {
     Mesh(Arc<Proxy>),
     Traefik(Entrance),
+    Envoy(Caller),
 }
 
 impl Carrier {
     async fn send(&self, call: &Call, balancer: Option<&Mutex<Balancer>>) -> Sample {
         let at = Instant::now();
-        match self {
-            Self::Mesh(proxy) => Sample::new(at, &proxy.send(call, balancer.unwrap_or(&proxy.balancer)).await),
-            Self::Traefik(entrance) => {
-                let (status, headers) = entrance.send(call).await.unwrap_or_default();
-                Sample::from_answer(at, status, headers)
-            }
-        }
+        let answer = match self {
+            Self::Mesh(proxy) => return Sample::new(at, &proxy.send(call, balancer.unwrap_or(&proxy.balancer)).await),
+            Self::Traefik(entrance) => entrance.send(call).await,
+            Self::Envoy(caller) => caller.send(call).await,
+        };
+        let (status, headers) = answer.unwrap_or_default();
+        Sample::from_answer(at, status, headers)
     }
 }

@@ -61,7 +61,17 @@ pub fn listen_on<F>(
 where
     F: Future<Output = ()> + Send + 'static,
 {
-    let listener = TcpListener::bind(address)?;
+    accept(TcpListener::bind(address)?, connection)
+}
+
+/// Like [`listen`], on a socket that is bound already.
+pub fn accept<F>(
+    listener: TcpListener,
+    connection: impl Fn(TcpStream) -> F + Send + 'static,
+) -> Result<(SocketAddr, Task)>
+where
+    F: Future<Output = ()> + Send + 'static,
+{
     listener.set_nonblocking(true)?;
     let address = listener.local_addr()?;
     let task = runtime::spawn(async move {

@@ -45,7 +45,11 @@ impl View for Hub {
         Ok(Vec::new())
     }
 
-    fn dry_run(&self, _: Kind, _: &Object) -> Read<Option<String>> {
+    fn labelled(&self, _: Kind, _: &'static str) -> Read<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn dry_run(&self, _: Kind, _: Option<&Object>, _: &Object) -> Read<Option<String>> {
         Ok(None)
     }
 }

@@ -94,12 +94,11 @@ type Dial = Arc<dyn Fn(kube::Config) -> Result<kube::Client, Error> + Send + Syn
 /// cause at the end.
 fn shorten(message: &str) -> String {
     const PART: usize = 350;
-    match message.char_indices().nth_back(PART) {
-        Some((end, _)) if end > PART => {
-            format!("{} {}", one_line(&message[..end], PART), one_line(&message[end..], 2 * PART))
-        }
-        _ => one_line(message, 2 * PART + 1),
+    let line = one_line(message, usize::MAX);
+    if line.len() <= 2 * PART {
+        return line;
     }
+    format!("{} ... {}", &line[..line.floor_char_boundary(PART)], &line[line.ceil_char_boundary(line.len() - PART)..])
 }
 
 /// `pairs` as the query of a URL.
@@ -234,6 +233,13 @@ impl Client {
         let validation = if part.is_empty() { "Strict" } else { "Warn" };
         let query = format!("fieldManager={MANAGER}&fieldValidation={validation}");
         let path = format!("{}/{}{part}?{query}", kind.path(object.namespace()), object.name());
+        self.call(Method::PATCH, &path, patch).await.map(Object)
+    }
+
+    /// Asks whether a merge patch to `object` would be accepted.
+    pub async fn dry_run_patch(&self, kind: Kind, object: &Object, patch: &Value) -> Result<Object, Error> {
+        let query = format!("fieldManager={MANAGER}&fieldValidation=Strict&dryRun=All");
+        let path = format!("{}/{}?{query}", kind.path(object.namespace()), object.name());
         self.call(Method::PATCH, &path, patch).await.map(Object)
     }
 

@@ -184,7 +184,8 @@ impl Cluster {
     pub fn health(&self, signal: &Arc<Signal>) -> Health {
         let mut mirror = self.core.mirror.lock();
         mirror.subscribe(Interest::Health, signal);
-        let failures = mirror.shelves.values().filter_map(|shelf| match &shelf.state {
+        let needed = mirror.shelves.iter().filter(|((kind, _), _)| !kind.is_optional());
+        let failures = needed.filter_map(|(_, shelf)| match &shelf.state {
             ShelfState::Failed(error) => Some(error),
             _ => None,
         });

@@ -22,6 +22,8 @@ use crate::{
 pub enum Side {
     Ours,
     Theirs,
+    /// A further watch, of the names of the objects that match this label selector.
+    Labelled(&'static str),
 }
 
 pub type ShelfId = (Kind, Side);
@@ -78,6 +80,8 @@ pub enum Interest {
     Mention(Kind, String),
     /// Objects coming and going.
     Keys(Kind),
+    /// Any change on a [`Side::Labelled`].
+    Labelled(ShelfId),
     /// The cluster or a watch failing or recovering, which every other interest includes.
     Health,
 }
@@ -110,7 +114,7 @@ pub struct Item {
 impl Item {
     pub fn new((kind, side): ShelfId, mut object: Object, whole: bool) -> Item {
         let (version, workload) = (version(object.version()), object.label(WORKLOAD_LABEL).map(Box::from));
-        if !whole && side == Side::Theirs {
+        if !whole && side != Side::Ours {
             return Item { version, ..Item::default() };
         }
         if !whole {
@@ -289,6 +293,10 @@ impl Mirror {
     fn replace(&mut self, id @ (kind, _): ShelfId, key: Key, new: Option<Item>, asker: Option<&Arc<Signal>>) {
         let Some(shelf) = self.shelves.get_mut(&id) else { return };
         let old = shelf.items.remove(&key).filter(|old| !old.gone);
+        if let (_, Side::Labelled(_)) = id {
+            shelf.items.extend(new.map(|new| (key, new)));
+            return self.subscribers.raise(self.hasher.hash_one(Interest::Labelled(id)), asker);
+        }
         let versions = [old.as_ref(), new.as_ref().filter(|new| !new.gone)];
         let mut touched = vec![Interest::Named(kind, key.clone())];
         let workloads = versions.iter().flatten().filter_map(|item| item.workload.as_deref());

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::{
     client::{Error, encode, selector},
     cluster::{Cluster, Health},
-    mirror::{Interest, Item, Key, Shelf, ShelfId, ShelfState, Side, has_ours},
+    mirror::{Interest, Item, Key, Shelf, ShelfId, ShelfState, Side, has_ours, key},
     signal::Signal,
 };
 use crate::{
@@ -27,7 +27,8 @@ use crate::{
 enum Question {
     Fetch(Kind, Key),
     Pods { namespace: String, selector: String },
-    DryRun(Kind, String),
+    DryRunCreate(Kind, String),
+    DryRunPatch(Kind, Key, String),
 }
 
 /// Lives for one piece of work, as it remembers answers that nothing keeps current.
@@ -102,16 +103,12 @@ impl<'a> Reader<'a> {
                 let query = encode(&[("labelSelector", selector), ("limit", &POD_SAMPLE.to_string())]);
                 client.call(Method::GET, &format!("{}?{query}", Kind::Pod.path(namespace)), &Value::Null).await
             }
-            Question::DryRun(kind, text) => {
-                match client.create(*kind, &Object(serde_json::from_str(text).unwrap_or_default()), true).await {
-                    // Our own lack of permission says nothing about the object.
-                    Err(Error::Api { code: 400 | 403 | 422, message })
-                        if !message.contains("cannot create resource") =>
-                    {
-                        Ok(message.into())
-                    }
-                    answer => answer.map(|_| Value::Null),
-                }
+            Question::DryRunCreate(kind, text) => {
+                refusal(client.create(*kind, &Object(serde_json::from_str(text).unwrap_or_default()), true).await)
+            }
+            Question::DryRunPatch(kind, (namespace, name), text) => {
+                let patch = serde_json::from_str(text).unwrap_or_default();
+                refusal(client.dry_run_patch(*kind, &Object::new(*kind, namespace, name), &patch).await)
             }
         }
     }
@@ -218,8 +215,29 @@ impl View for Reader<'_> {
         Ok(json::items(&list["items"]).iter().map(|pod| Arc::new(Object(pod.clone()))).collect())
     }
 
-    fn dry_run(&self, kind: Kind, object: &Object) -> Read<Option<String>> {
-        let refusal = self.ask(Question::DryRun(kind, object.to_string()), || format!("dry-run a {kind}"))?;
-        Ok(refusal.as_str().map(str::to_owned))
+    fn labelled(&self, kind: Kind, selector: &'static str) -> Read<Vec<String>> {
+        let id = (kind, Side::Labelled(selector));
+        self.read(id, Interest::Labelled(id), |shelf| {
+            shelf.items("").map(|((namespace, name), _)| format!("{namespace}/{name}")).collect()
+        })
+    }
+
+    fn dry_run(&self, kind: Kind, live: Option<&Object>, object: &Object) -> Read<Option<String>> {
+        let question = match live {
+            None => Question::DryRunCreate(kind, object.to_string()),
+            Some(live) => Question::DryRunPatch(kind, key(live), json::merge_patch(live, object).to_string()),
+        };
+        Ok(self.ask(question, || format!("dry-run a {kind}"))?.as_str().map(str::to_owned))
+    }
+}
+
+/// Why a dry run was refused, or null.
+fn refusal(answer: Result<Object, Error>) -> Result<Value, Error> {
+    // Our own lack of permission says nothing about the object.
+    let is_about_us =
+        |message: &str| ["cannot create resource", "cannot patch resource"].iter().any(|words| message.contains(words));
+    match answer {
+        Err(Error::Api { code: 400 | 403 | 422, message }) if !is_about_us(&message) => Ok(message.into()),
+        answer => answer.map(|_| Value::Null),
     }
 }

@@ -81,6 +81,7 @@ impl Watch {
             Side::Ours => WORKLOAD_LABEL.to_owned(),
             Side::Theirs if has_ours(kind) => format!("!{WORKLOAD_LABEL}"),
             Side::Theirs => String::new(),
+            Side::Labelled(selector) => selector.to_owned(),
         };
         let namespace = if kind == Kind::Crd { "" } else { &self.core.namespace };
         let mut path = kind.path(namespace);

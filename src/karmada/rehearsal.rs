@@ -68,7 +68,11 @@ impl View for Rehearsal<'_> {
         self.member.pods(namespace, labels)
     }
 
-    fn dry_run(&self, kind: Kind, object: &Object) -> Read<Option<String>> {
-        self.member.dry_run(kind, object)
+    fn labelled(&self, kind: Kind, selector: &'static str) -> Read<Vec<String>> {
+        self.member.labelled(kind, selector)
+    }
+
+    fn dry_run(&self, kind: Kind, live: Option<&Object>, object: &Object) -> Read<Option<String>> {
+        self.member.dry_run(kind, live, object)
     }
 }

@@ -121,12 +121,14 @@ async fn requests(subject: &Subject) -> Result<Requests, Lack> {
     let dialects = dialect::of(subject);
     for dialect in dialects {
         let (counter, histogram) = (dialect.requests, dialect.durations);
-        let own = builtin::matchers(dialect, subject, Role::Primary);
-        let matchers = format!("{own},reporter=~\"{}\"", dialect.reporters.join("|"));
+        let reporters = format!(",reporter=~\"{}\"", dialect.reporters.join("|"));
+        let matchers =
+            Vec::from_iter(builtin::matchers(dialect, subject, Role::Primary).into_iter().map(|own| own + &reporters));
+        let any = |query: &dyn Fn(&str) -> String| builtin::union(&matchers, query);
         let [series, lately, buckets] = [
-            format!("count({counter}{{{matchers}}})"),
-            format!("sum(increase({counter}{{{matchers}}}[{LATELY_MINUTES}m]))"),
-            format!("count by (le) ({histogram}_bucket{{{matchers}}})"),
+            format!("count({})", any(&|own| format!("{counter}{{{own}}}"))),
+            format!("sum({})", any(&|own| format!("increase({counter}{{{own}}}[{LATELY_MINUTES}m])"))),
+            format!("count by (le) ({})", any(&|own| format!("{histogram}_bucket{{{own}}}"))),
         ];
         let answers = try_join3(ask(subject, &series), ask(subject, &lately), ask(subject, &buckets)).await;
         let (series, lately, buckets) = answers.map_err(|failure| Lack::Answer(why(failure)))?;

@@ -40,6 +40,7 @@ pub enum Kind {
     HttpRoute,
     Ingress,
     IngressClass,
+    IstioGateway,
     Job,
     KarmadaCluster,
     KuratorCluster,
@@ -51,6 +52,7 @@ pub enum Kind {
     OciRepository,
     OverridePolicy,
     Pod,
+    ReferenceGrant,
     ResourceBinding,
     PolicyException,
     Rollout,
@@ -105,6 +107,7 @@ impl Kind {
             Kind::HttpRoute => ("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes"),
             Kind::Ingress => ("networking.k8s.io/v1", "Ingress", "ingresses"),
             Kind::IngressClass => ("networking.k8s.io/v1", "IngressClass", "ingressclasses"),
+            Kind::IstioGateway => ("networking.istio.io/v1", "Gateway", "gateways"),
             Kind::Job => ("batch/v1", "Job", "jobs"),
             Kind::KarmadaCluster => ("cluster.karmada.io/v1alpha1", "Cluster", "clusters"),
             Kind::KuratorCluster => ("cluster.kurator.dev/v1alpha1", "Cluster", "clusters"),
@@ -116,6 +119,7 @@ impl Kind {
             Kind::OciRepository => ("source.toolkit.fluxcd.io/v1", "OCIRepository", "ocirepositories"),
             Kind::OverridePolicy => ("policy.karmada.io/v1alpha1", "OverridePolicy", "overridepolicies"),
             Kind::Pod => ("v1", "Pod", "pods"),
+            Kind::ReferenceGrant => ("gateway.networking.k8s.io/v1beta1", "ReferenceGrant", "referencegrants"),
             Kind::ResourceBinding => ("work.karmada.io/v1alpha2", "ResourceBinding", "resourcebindings"),
             Kind::PolicyException => ("kyverno.io/v2", "PolicyException", "policyexceptions"),
             Kind::Rollout => ("tidegate.dev/v1alpha1", "Rollout", "rollouts"),
@@ -172,6 +176,11 @@ impl Kind {
     pub fn is_policy(self) -> bool {
         use Kind::*;
         matches!(self, AdmissionBinding | AdmissionPolicy | ClusterPolicy | Constraint(_) | ValidatingPolicy)
+    }
+
+    /// Whether a member that was joined by an earlier version may not let us read it. All else works without it.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Kind::IstioGateway | Kind::ReferenceGrant)
     }
 
     /// Whether a cluster can lack it.

@@ -36,6 +36,11 @@ pub struct Intent {
 }
 
 impl Intent {
+    /// As in a release, for trying what the cookies of sticky sessions would do to the routes.
+    pub fn with_any_session(&self) -> Intent {
+        Intent { session: Some("0".into()), ..self.clone() }
+    }
+
     pub fn of(cluster: &ClusterStatus) -> Intent {
         let candidate = cluster.change.as_ref().map(|change| change.revision.clone());
         let waiting = cluster.state == ClusterState::Waiting;

@@ -120,7 +120,9 @@ fn trial(facts: &Facts, plan: &mut Plan) {
     // A step gets its first round of checks, and its comparison its time, even if the timeout is shorter.
     let gathering = comparing::needs_time(facts, release, clusters);
     let has_had_its_chance = !steady || (progress.checked_at.is_some() && !gathering);
-    let overdue = progress.waited_millis >= clock::millis(facts.policy.timeout()) && has_had_its_chance;
+    let is_arriving = progress.reached_at.is_none();
+    let limit = facts.policy.timeout() + if is_arriving { facts.policy.drain() } else { SignedDuration::ZERO };
+    let overdue = progress.waited_millis >= clock::millis(limit) && has_had_its_chance;
     let (stage, full, baking) = (release.stage, release.full, progress.passed);
 
     let hold = hold.or_else(|| hooks::before_move(facts, plan, passed, next));
@@ -175,6 +177,8 @@ fn track_steadiness(facts: &Facts, release: &mut Release, clusters: &[ClusterSta
     }
     if progress.reached_at.is_none() {
         progress.reached_at = Some(facts.now);
+        // The wait for the proxies to learn of the canary's pods is no part of the timeout.
+        progress.waited_millis = (progress.waited_millis - clock::millis(facts.policy.drain())).max(0);
         release.wave_traffic_at.get_or_insert(facts.now);
         // A canary that is on trial with no share is still called by testers, and shares the primary's data.
         if !facts.policy.skips_analysis() {
@@ -258,7 +262,8 @@ fn promotion(facts: &Facts, plan: &mut Plan) {
         }
     }
     release.set_share(active(clusters).map(|cluster| cluster.target()).fold(Share::NONE, Share::union));
-    let limit = facts.policy.timeout() + facts.policy.drain() + decrement.map_or(SignedDuration::ZERO, |_| interval);
+    let limit =
+        facts.policy.timeout() + facts.policy.drain() * 2 + decrement.map_or(SignedDuration::ZERO, |_| interval);
     let overdue = release.progress.waited_millis >= clock::millis(limit) && active(clusters).next().is_some();
     let (held, shift_at) = (hold.is_some(), release.progress.reached_at.map(|last| after(last, interval)));
     plan.hold(hold);

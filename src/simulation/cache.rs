@@ -88,7 +88,11 @@ impl View for Cache {
         Ok(Vec::new())
     }
 
-    fn dry_run(&self, _: Kind, object: &Object) -> Read<Option<String>> {
+    fn labelled(&self, _: Kind, _: &'static str) -> Read<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn dry_run(&self, _: Kind, _: Option<&Object>, object: &Object) -> Read<Option<String>> {
         Ok(image(object).contains(FORBIDDEN).then(|| "a policy forbids it".into()))
     }
 }

@@ -103,8 +103,10 @@ pub trait View {
     /// Some of the pods with these labels; a key that ends in `!` asks for any other value. Pods are not watched, so this
     /// costs a request.
     fn pods(&self, namespace: &str, labels: &Labels) -> Read<Vec<Shared>>;
-    /// Why the cluster would refuse to create `object`, if it would.
-    fn dry_run(&self, kind: Kind, object: &Object) -> Read<Option<String>>;
+    /// The objects that match a label selector, each as `namespace/name`. Only those are watched.
+    fn labelled(&self, kind: Kind, selector: &'static str) -> Read<Vec<String>>;
+    /// Why the cluster would refuse to create `object`, if it would. With `live`, to change that into `object`.
+    fn dry_run(&self, kind: Kind, live: Option<&Object>, object: &Object) -> Read<Option<String>>;
 }
 
 pub struct Site<'a> {
@@ -182,6 +184,11 @@ impl Site<'_> {
         end.is_some_and(|end| self.now >= end)
     }
 
+    /// Whether every proxy has heard of something that happened at `since`. If not, asks for a reconcile when they have.
+    pub fn has_reached_proxies(&self, since: Timestamp, out: &mut Outcome) -> bool {
+        self.has_passed(self.spec.policy().drain(), Some(since), out)
+    }
+
     /// The problem of finding someone else's object under a name that we need.
     pub fn name_taken(&self, kind: Kind, object: &Object) -> Note {
         let name = format!("{kind} {}", [self.namespace, object.name()].join("/").trim_start_matches('/'));
@@ -226,6 +233,11 @@ impl Outcome {
 
     pub fn wake_at(&mut self, time: Timestamp) {
         self.wake = Some(self.wake.map_or(time, |wake| wake.min(time)));
+    }
+
+    /// Reports a wait of `drainSeconds` for the proxies to hear of `what`.
+    pub fn waiting_for_proxies(&mut self, what: &str) {
+        self.waiting("WaitingForProxies", format!("waiting drainSeconds for the proxies to learn of {what}"));
     }
 
     /// Goes on without a read that the rest of the pass can do without, and reports it if it failed.

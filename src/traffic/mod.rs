@@ -9,14 +9,16 @@ mod nginx;
 pub mod none;
 mod own;
 mod rules;
+mod shared_mesh;
+mod staging;
 pub mod sticky;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::{
     api::{
-        RequestMatch, RoutingProvider, Share, TrafficRouting,
+        Note, RequestMatch, RoutingProvider, Share, TrafficRouting, Weight,
         validate::{self, Abilities},
     },
     object::{Kind, Object, Shared, name},
@@ -25,8 +27,7 @@ use crate::{
 
 pub use nginx::backends as ingress_backends;
 
-/// A pod is ready a moment before the proxies hear of it, and until then they fail its share of requests.
-const ENDPOINT_LAG: SignedDuration = SignedDuration::from_secs(2);
+const RETRY_DRY_RUN: SignedDuration = SignedDuration::from_secs(30);
 
 /// The routes as they are.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,6 +43,8 @@ pub struct Routes {
 pub enum Want {
     /// Traffic goes to the user's Service, and what routes to the copies will need is in place.
     Prepared,
+    /// As `Prepared`, while the primary can still serve: traffic leaves it only once the proxies know the way.
+    Leaving,
     /// The primary serves, and there is no canary.
     Idle,
     /// The canary has this share.
@@ -60,6 +63,59 @@ pub trait Router: Sync {
 
     /// Reports what would keep the routes from working for the pods of `workload`.
     fn inspect(&self, site: &Site, workload: &Object, out: &mut Outcome) -> Read<()>;
+
+    /// Each route that a release would write, with all that it would put there.
+    fn proposals(&self, site: &Site, service: &Object) -> Read<Vec<Proposal>>;
+}
+
+/// A route as a release would write it.
+pub struct Proposal {
+    kind: Kind,
+    live: Option<Shared>,
+    wanted: Object,
+}
+
+/// Dry-runs the routes, and says whether the cluster would accept them all. If not, reports why.
+pub fn are_accepted(site: &Site, router: &dyn Router, service: &Object, out: &mut Outcome) -> bool {
+    // The answer to a dry run is looked up by what was asked, so that must not depend on the time.
+    let intent = site.intent.with_any_session();
+    let trial = Site { intent: &intent, now: Timestamp::UNIX_EPOCH, ..*site };
+    let Some(mut proposals) = out.known(router.proposals(&trial, service)) else { return false };
+    proposals.retain(|one| one.live.as_deref() != Some(&one.wanted));
+    let mut accepted = true;
+    for Proposal { kind, live, wanted } in &proposals {
+        let refusal = out.known(site.view.dry_run(*kind, live.as_deref(), wanted));
+        accepted &= refusal == Some(None);
+        if let Some(why) = refusal.flatten() {
+            let (namespace, name) = (wanted.namespace(), wanted.name());
+            let message = format!("the cluster would refuse {kind} {namespace}/{name}; correct trafficRouting: {why}");
+            out.problem(Note::new("RouteRefused", message));
+            // No watch tells when an admission webhook changes its mind.
+            out.wake_at(site.now + RETRY_DRY_RUN);
+        }
+    }
+    accepted
+}
+
+/// Moves a route that another controller pointed at the primary's copy of the Service to the Service itself, and says
+/// whether that is complete. Its rules must have the two copies as a pair.
+pub fn move_to_service(site: &Site, kind: Kind, route: &mut Object, out: &mut Outcome) -> bool {
+    match kind {
+        Kind::VirtualService => istio::move_to_service(site, route, out),
+        _ => rules::move_to_service(site, kind, route, out),
+    }
+}
+
+/// The warning for a kind that the role of an earlier version doesn't cover. `unchecked` says what is lost.
+fn unreadable(error: &str, unchecked: &str) -> Note {
+    Note::new("PermissionMissing", format!("{unchecked}; run `tidegate join` for this cluster again: {error}"))
+}
+
+/// One share for each form that the routes take in a release. By the third step every kind of rule has been needed.
+fn distinct_shares(site: &Site) -> Vec<Share> {
+    let mut shares = Vec::from_iter(site.spec.policy().steps().iter().take(3).map(|step| step.share));
+    shares.dedup_by_key(|share| (share.extra, share.weight.is_zero(), share.weight == Weight::FULL));
+    shares
 }
 
 pub fn router(provider: RoutingProvider) -> &'static dyn Router {
@@ -115,5 +171,9 @@ fn shift(kind: Kind, live: &Shared, wanted: Object, purpose: &str, out: &mut Out
 const SPLIT_PREFIX: &str = "split.tidegate.dev/";
 
 fn split_key(namespace: &str, service: &str) -> String {
-    format!("{SPLIT_PREFIX}{}", name::bounded(&format!("{service}.{namespace}"), "", name::LABEL))
+    service_key(SPLIT_PREFIX, namespace, service)
+}
+
+fn service_key(prefix: &str, namespace: &str, service: &str) -> String {
+    format!("{prefix}{}", name::bounded(&format!("{service}.{namespace}"), "", name::LABEL))
 }

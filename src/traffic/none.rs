@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Router, Routes, Want};
+use super::{Proposal, Router, Routes, Want};
 use crate::{
     api::{Note, Weight},
     object::{Kind, Object, Shared, json::strings},
@@ -80,6 +80,10 @@ impl Router for Pods {
 
     fn inspect(&self, _: &Site, _: &Object, _: &mut Outcome) -> Read<()> {
         Ok(())
+    }
+
+    fn proposals(&self, _: &Site, _: &Object) -> Read<Vec<Proposal>> {
+        Ok(Vec::new())
     }
 }
 

@@ -32,19 +32,20 @@ pub fn draft(site: &Site, kind: Kind, name: &str, live: Option<&Shared>) -> Obje
     route
 }
 
-fn unmarked(live: &Shared) -> Object {
+fn unmarked(site: &Site, live: &Shared) -> Object {
     let mut route = Object::clone(live);
     route.set(&["metadata", "labels", WORKLOAD_LABEL], Value::Null);
     if route.label("app.kubernetes.io/managed-by") == Some("tidegate") {
         route.set(&["metadata", "labels", "app.kubernetes.io/managed-by"], Value::Null);
     }
     [OWNER, EPOCH].into_iter().for_each(|key| route.unannotate(key));
+    super::staging::forget(site, &mut route);
     route
 }
 
 /// Gives up a route over which the user has applied one of their own.
-pub fn cede(kind: Kind, live: &Shared, out: &mut Outcome) -> bool {
-    out.edit(kind, live, unmarked(live), "leave it to its user")
+pub fn cede(site: &Site, kind: Kind, live: &Shared, out: &mut Outcome) -> bool {
+    out.edit(kind, live, unmarked(site, live), "leave it to its user")
 }
 
 pub fn delete(kind: Kind, live: &Shared, out: &mut Outcome) -> bool {
@@ -57,7 +58,7 @@ pub fn leave(site: &Site, kind: Kind, live: &Shared, restore: impl Fn(&mut Objec
     if !site.view.exists(Kind::Service, site.namespace, site.service())? {
         return Ok(delete(kind, live, out));
     }
-    let mut left = unmarked(live);
+    let mut left = unmarked(site, live);
     restore(&mut left);
     left.annotate(LEFT_BEHIND, Some(digest(&left["spec"])));
     Ok(out.edit(kind, live, left, "point it at the Service"))

@@ -8,6 +8,7 @@ use crate::{
     object::{
         Kind, Object, Shared,
         json::{count, items, set, strings},
+        name,
     },
     site::{Outcome, Reach, Read, Role, Site, Write, copy_metadata},
     traffic::none,
@@ -150,16 +151,7 @@ pub fn copy(site: &Site, original: &Object, role: Role, pods: &Pods, out: &mut O
         copy.set(&["spec", "clusterIP"], (original["spec"]["clusterIP"] == "None").then_some("None"));
     }
 
-    // Other marks would get the copy scraped twice, or published in DNS.
-    let routing = |mut marks: Labels| {
-        marks.retain(|key, _| {
-            ["istio.io/", "kuma.io/mesh", "service.kuma.io/protocol", "service.kubernetes.io/topology"]
-                .iter()
-                .any(|own| key.contains(own))
-        });
-        marks
-    };
-    let (mut labels, mut annotations) = (routing(original.labels()), routing(original.annotations()));
+    let (mut labels, mut annotations) = (for_routing(original.labels()), for_routing(original.annotations()));
     if let Some(extra) = if role == Role::Primary { &site.spec.block.primary } else { &site.spec.block.preview } {
         labels.extend(extra.labels.clone());
         annotations.extend(extra.annotations.clone());
@@ -169,6 +161,41 @@ pub fn copy(site: &Site, original: &Object, role: Role, pods: &Pods, out: &mut O
     let selects = live.as_ref().is_some_and(|live| live["spec"]["selector"] == copy["spec"]["selector"]);
     out.done(Write::ensure(Kind::Service, live.as_ref(), copy, "copy the Service"));
     Ok(selects)
+}
+
+/// The name of the Service that goes on selecting the user's own pods while traffic leaves them.
+pub fn holder_name(site: &Site) -> String {
+    name::bounded(site.service(), "-original", name::LABEL)
+}
+
+/// Makes that Service, and says whether it is there. Nothing is routed to it. A mesh takes away a sidecar's way to its own
+/// application as soon as no Service selects the pod, and callers that are behind would then get errors.
+pub fn hold_original(site: &Site, original: &Object, out: &mut Outcome) -> Read<bool> {
+    if site.view.exists(Kind::Service, site.namespace, &holder_name(site))? {
+        return Ok(true);
+    }
+    let mut holder = site.draft(Kind::Service, &holder_name(site), None);
+    let mut ports = items(&original["spec"]["ports"]).to_vec();
+    for port in &mut ports {
+        set(port, &["nodePort"], Value::Null);
+    }
+    holder.set(&["spec"], json!({"selector": own_selector(original), "ports": ports}));
+    copy_metadata(&mut holder, &for_routing(original.labels()), &for_routing(original.annotations()));
+    Ok(out.done(Write::ensure(Kind::Service, None, holder, "keep the original pods selected")))
+}
+
+/// Deletes that Service, and says whether it is gone.
+pub fn release_original(site: &Site, out: &mut Outcome) -> Read<bool> {
+    let holder = site.ours(Kind::Service)?.into_iter().find(|service| service.name() == holder_name(site));
+    Ok(out.done(holder.and_then(|holder| Write::delete(Kind::Service, &holder))))
+}
+
+/// The labels or annotations that decide how a mesh routes to a Service. Others would get a copy scraped twice, or
+/// published in DNS.
+fn for_routing(mut marks: Labels) -> Labels {
+    let kept = ["istio.io/", "kuma.io/mesh", "service.kuma.io/protocol", "service.kubernetes.io/topology"];
+    marks.retain(|key, _| kept.iter().any(|own| key.contains(own)));
+    marks
 }
 
 /// The original's ports, but for a numbered `targetPort` that has moved ahead of these pods.

@@ -1,5 +1,6 @@
 //! A cluster for unit tests: a list of objects in the namespace `shop`, to which writes can be applied.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
@@ -13,6 +14,7 @@ pub struct Cluster {
     pub spec: RolloutSpec,
     pub intent: Intent,
     objects: Vec<Shared>,
+    now: Timestamp,
 }
 
 impl Cluster {
@@ -21,11 +23,16 @@ impl Cluster {
             object.set(&["metadata", "namespace"], "shop");
             object.into()
         });
-        Cluster { spec: crate::testing::spec(policy), intent: Intent::default(), objects: placed.collect() }
+        Cluster {
+            spec: crate::testing::spec(policy),
+            intent: Intent::default(),
+            objects: placed.collect(),
+            now: Timestamp::UNIX_EPOCH,
+        }
     }
 
     pub fn site(&self) -> Site<'_> {
-        let (spec, intent, now) = (&self.spec, &self.intent, jiff::Timestamp::UNIX_EPOCH);
+        let (spec, intent, now) = (&self.spec, &self.intent, self.now);
         Site { view: self, spec, owner: "shop/shop", namespace: "shop", intent, now }
     }
 
@@ -33,13 +40,14 @@ impl Cluster {
         self.all(kind, |one| one.name() == name).pop()
     }
 
-    /// Repeats `pass`, making its writes, until it says that it is done.
+    /// Repeats `pass`, making its writes and waiting as it asks, until it says that it is done.
     pub fn settle(&mut self, pass: impl Fn(&Site, &mut Outcome) -> Read<bool>) {
         for _ in 0..10 {
             let mut out = Outcome::default();
             if pass(&self.site(), &mut out).unwrap() {
                 return;
             }
+            self.now = out.wake.unwrap_or(self.now);
             for write in out.writes {
                 self.objects.retain(|one| **one != *write.object());
                 if let Action::Create(after) | Action::Update { after, .. } = write.action {
@@ -80,7 +88,11 @@ impl View for Cluster {
         Ok(self.all(Kind::Pod, |_| true))
     }
 
-    fn dry_run(&self, _: Kind, _: &Object) -> Read<Option<String>> {
+    fn labelled(&self, _: Kind, _: &'static str) -> Read<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn dry_run(&self, _: Kind, _: Option<&Object>, _: &Object) -> Read<Option<String>> {
         Ok(None)
     }
 }

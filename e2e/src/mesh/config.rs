@@ -1,7 +1,7 @@
 //! The VirtualServices, DestinationRules and Services that the proxy has heard of.
 //!
-//! Lag delays these, and never the set of ready pods. So a rolling update loses nothing, as if pods outlasted the lag
-//! in a `preStop` hook, while a stale weight or selector that leads to a workload without pods fails.
+//! Lag delays these, and not the set of ready pods. So a rolling update loses nothing, as if pods outlasted the lag in a
+//! `preStop` hook, while a stale weight or selector that leads to a workload without pods fails.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
@@ -15,6 +15,29 @@ pub enum Kind {
     VirtualService,
     DestinationRule,
     Service,
+}
+
+/// The same changes at three moments. Envoy doesn't take in a push from istiod all at once.
+#[derive(Default)]
+pub struct Configs {
+    /// After half the lag. Clusters come first in a push, so one that is no longer needed goes before its route.
+    pub clusters: Config,
+    /// After the lag.
+    pub routes: Config,
+    /// After twice the lag. A new cluster is usable only once Envoy has asked for its endpoints and got them.
+    pub warmed: Config,
+}
+
+impl Configs {
+    pub fn each(&mut self) -> [&mut Config; 3] {
+        [&mut self.clusters, &mut self.routes, &mut self.warmed]
+    }
+
+    pub fn set_lag(&mut self, namespace: &str, lag: Duration, now: Instant) {
+        for (config, lag) in self.each().into_iter().zip([lag / 2, lag, lag * 2]) {
+            config.set_lag(namespace, lag, now);
+        }
+    }
 }
 
 #[derive(Default)]

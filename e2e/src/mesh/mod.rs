@@ -2,10 +2,12 @@
 
 mod balance;
 mod config;
+mod gateway_api;
 mod host;
 mod matching;
 mod proxy;
 mod route;
+mod scope;
 mod telemetry;
 
 use std::future::ready;
@@ -20,10 +22,10 @@ use http::{HeaderMap, Method, Uri};
 
 pub use self::balance::Balancer;
 pub use self::proxy::{Proxy, Reply};
-pub use self::telemetry::Reporter;
-use crate::net;
+pub use self::telemetry::{Report, Reporter};
 use crate::node::Node;
 use crate::runtime::Task;
+use crate::{net, network};
 
 /// The way by which a request enters.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +42,9 @@ pub struct Call {
     /// The caller's. Without one, short names mean `default`, and every namespace's routes are visible.
     pub namespace: Option<String>,
     pub via: Via,
+    /// Its proxy has a cluster only for the Services that its routes name.
+    pub scoped: bool,
+    pub tls: bool,
     pub host: String,
     pub port: u16,
     pub method: Method,
@@ -49,12 +54,16 @@ pub struct Call {
 
 impl Call {
     /// The caller's workload, which is also its label `app`, and its namespace.
-    fn source(&self) -> (&str, &str) {
+    pub fn source(&self) -> (&str, &str) {
         match self.via {
-            Via::Mesh => ("load", self.namespace.as_deref().unwrap_or("unknown")),
+            Via::Mesh => (if self.scoped { "scoped" } else { "load" }, self.namespace.as_deref().unwrap_or("unknown")),
             Via::Gateway(_) => ("istio-ingressgateway", "istio-system"),
             Via::Plain => ("unknown", "unknown"),
         }
+    }
+
+    pub fn is_grpc(&self) -> bool {
+        net::header(&self.headers, "content-type").is_some_and(|kind| kind.starts_with("application/grpc"))
     }
 }
 
@@ -71,7 +80,7 @@ impl MeshServer {
         let proxy = Arc::new(Proxy::new(cluster, node));
         let (address, traffic) = net::serve({
             let proxy = proxy.clone();
-            move |request| relay(proxy.clone(), request)
+            move |request| relay(proxy.clone(), request, false)
         })?;
         let (metrics_address, metrics) = net::serve({
             let proxy = proxy.clone();
@@ -79,9 +88,18 @@ impl MeshServer {
         })?;
         Ok(Self { proxy, address, metrics_address, _tasks: [traffic, metrics] })
     }
+
+    /// Stands in for kube-proxy behind a real Envoy, on an address that pods can reach.
+    pub fn serve_plain(&self) -> Result<(SocketAddr, Task)> {
+        let proxy = self.proxy.clone();
+        net::listen_on((network::next_address(), 80).into(), move |stream| {
+            let proxy = proxy.clone();
+            net::serve_connection(stream, move |request| relay(proxy.clone(), request, true))
+        })
+    }
 }
 
-async fn relay(proxy: Arc<Proxy>, request: net::Request) -> Option<net::Response> {
+async fn relay(proxy: Arc<Proxy>, request: net::Request, is_plain: bool) -> Option<net::Response> {
     let (head, _) = request.into_parts();
     let mut headers = head.headers;
     let Some(authority) = net::header(&headers, "host").and_then(|host| host.parse::<Authority>().ok()) else {
@@ -93,9 +111,12 @@ async fn relay(proxy: Arc<Proxy>, request: net::Request) -> Option<net::Response
     let call = Call {
         namespace: net::header(&headers, "x-lab-namespace").map(str::to_owned),
         via: match net::header(&headers, "x-lab-gateway") {
+            _ if is_plain => Via::Plain,
             None | Some("mesh") => Via::Mesh,
             Some(gateway) => Via::Gateway(gateway.to_owned()),
         },
+        scoped: false,
+        tls: false,
         host: authority.host().to_owned(),
         port: authority.port_u16().unwrap_or(80),
         method: head.method,

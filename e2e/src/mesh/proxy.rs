@@ -1,17 +1,18 @@
-//! Carrying a request to a pod and back. There are no retries, so every failure shows.
+//! Carrying a request to a pod and back.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 
-use super::config::{Config, Kind};
+use super::config::{Configs, Kind};
 use super::route::{self, Backend, Refusal, Route};
-use super::telemetry::{Report, Telemetry};
-use super::{Balancer, Call};
+use super::telemetry::{Report, Reporter, Telemetry};
+use super::{Balancer, Call, Via, gateway_api, host, scope};
 use crate::api::Api;
 use crate::json::{items, selects, strings, text};
 use crate::node::{Endpoint, Node, header};
@@ -28,7 +29,7 @@ pub struct Proxy {
     pub telemetry: Telemetry,
     /// For callers that have no balancer of their own.
     pub balancer: Mutex<Balancer>,
-    config: Mutex<Config>,
+    config: Mutex<Configs>,
     node: Arc<Node>,
 }
 
@@ -85,47 +86,104 @@ impl Proxy {
             let proxy = self.clone();
             watch::follow(api.clone(), collection, move |change| {
                 let object = change.object.map(|it| json!({"metadata": it["metadata"], "spec": it["spec"]}));
-                proxy.config.lock().record(kind, change.namespace, change.name, object, Instant::now());
+                proxy.record(kind, change.namespace, change.name, object);
             })
         });
         runtime::spawn(async { drop(futures::future::join_all(watches).await) })
+    }
+
+    /// Follows the HTTPRoutes in `namespace` too, until the task is dropped.
+    pub fn follow_http_routes(self: &Arc<Self>, api: &Api, namespace: &str) -> Task {
+        /// The most parents of one route that are followed.
+        const PARENTS: usize = 2;
+        let (proxy, api, collection) = (self.clone(), api.clone(), gateway_api::collection(namespace));
+        runtime::spawn(async move {
+            let on_change = |change: watch::Change| {
+                let mut converted = change.object.map(gateway_api::virtual_services).unwrap_or_default().into_iter();
+                for parent in 0..PARENTS {
+                    let name = format!("{}~{parent}", change.name);
+                    proxy.record(Kind::VirtualService, change.namespace, &name, converted.next());
+                }
+                if let Some((path, patch)) = change.object.and_then(gateway_api::acceptance) {
+                    let api = api.clone();
+                    // If the route has changed since, its next version is accepted instead.
+                    runtime::detach(async move { drop(api.merge_patch(&path, &patch).await) });
+                }
+            };
+            watch::follow(api.clone(), &collection, on_change).await
+        })
+    }
+
+    fn record(&self, kind: Kind, namespace: &str, name: &str, object: Option<Value>) {
+        for config in self.config.lock().each() {
+            config.record(kind, namespace, name, object.clone(), Instant::now());
+        }
+    }
+
+    fn current(&self) -> MutexGuard<'_, Configs> {
+        let mut configs = self.config.lock();
+        configs.each().into_iter().for_each(|config| config.catch_up(Instant::now()));
+        configs
     }
 
     pub fn set_lag(&self, namespace: &str, lag: Duration) {
         self.config.lock().set_lag(namespace, lag, Instant::now());
     }
 
+    /// What DNS would answer for the host of `call`.
+    pub fn cluster_ip(&self, call: &Call) -> Option<Ipv4Addr> {
+        let config = &self.current().clusters;
+        let host = route::called_host(config, call);
+        let (name, namespace) = host::service_of(&host)?;
+        text(&config.get(Kind::Service, namespace, name)?["spec"]["clusterIP"]).parse().ok()
+    }
+
     pub async fn send(self: &Arc<Self>, call: &Call, balancer: &Mutex<Balancer>) -> Reply {
         let mut route = {
-            let mut config = self.config.lock();
-            config.catch_up(Instant::now());
-            route::choose(&config, call, &mut balancer.lock())
+            let configs = self.current();
+            let mut route = route::choose(&configs.routes, call, &mut balancer.lock());
+            let has_cluster = |config| scope::has_cluster(config, call, &route.host);
+            if call.scoped && route.backend.is_ok() && !(has_cluster(&configs.clusters) && has_cluster(&configs.warmed))
+            {
+                route.backend = Err(Refusal::UnknownDestination);
+            }
+            route
         };
         for mirror in std::mem::take(&mut route.mirrors) {
             let (proxy, call) = (self.clone(), call.clone());
-            tokio::spawn(async move { proxy.deliver(&call, &mirror, &proxy.balancer, true).await });
+            // The caller's proxy doesn't report a copy.
+            tokio::spawn(async move { proxy.attempt(&call, &mirror, &proxy.balancer).await });
         }
-        self.deliver(call, &route, balancer, false).await
+        let start = Instant::now();
+        let mut reply = self.attempt(call, &route, balancer).await;
+        if call.via == Via::Plain {
+            return reply;
+        }
+        for attempts in 1.. {
+            if !route.retries(attempts, reply.status(), reply.header("grpc-status")) {
+                break;
+            }
+            reply = self.attempt(call, &route, balancer).await;
+        }
+        // Only the last attempt is reported.
+        for reporter in [Reporter::Source, Reporter::Waypoint] {
+            self.telemetry.record(reporter, &report(call, &route.host, &reply, start));
+        }
+        reply
     }
 
-    async fn deliver(&self, call: &Call, route: &Route, balancer: &Mutex<Balancer>, is_copy: bool) -> Reply {
+    /// Tries one pod, whose sidecar reports the attempt.
+    async fn attempt(&self, call: &Call, route: &Route, balancer: &Mutex<Balancer>) -> Reply {
         let start = Instant::now();
         let backend = route.backend.as_ref().map_err(|refusal| *refusal);
-        let reply = match backend.and_then(|backend| self.pick_pod(backend, &route.host, balancer)) {
-            Ok((pod, port)) => forward(call, route, pod, port).await,
-            Err(refusal) => refusal.into(),
+        let (pod, port) = match backend.and_then(|backend| self.pick_pod(backend, &route.host, balancer)) {
+            Ok(picked) => picked,
+            Err(refusal) => return refusal.into(),
         };
-        let latency = reply.pod.as_ref().map(|pod| pod.server.latency()).unwrap_or_default();
-        self.telemetry.record(&Report {
-            call,
-            host: &route.host,
-            pod: reply.pod.as_ref().map(|pod| &*pod.identity),
-            status: reply.status(),
-            grpc_status: reply.header("grpc-status"),
-            flags: reply.flags,
-            duration: start.elapsed().min(latency + LONGEST_OVERHEAD),
-            is_copy,
-        });
+        let service = scope::oldest_service(&self.current().clusters, &pod.identity.namespace, &pod.identity.labels);
+        let Some(service) = service else { return Refusal::UnknownDestination.into() };
+        let reply = forward(call, route, pod, port).await;
+        self.telemetry.record(Reporter::Destination, &report(call, &service, &reply, start));
         reply
     }
 
@@ -139,12 +197,25 @@ impl Proxy {
             Value::String(name) => pod.identity.named_ports.get(name).copied(),
             number => number.as_u64().map(|port| port as u16),
         };
-        let mut pods: Vec<_> = (self.node.ready_pods(&backend.namespace).into_iter())
+        let mut pods: Vec<_> = (self.node.endpoints.lock().ready(&backend.namespace).into_iter())
             .filter(|pod| backend.selectors.iter().all(|selector| selects(selector, &pod.identity.labels)))
             .filter_map(|pod| port_of(&pod).map(|port| (pod, port)))
             .collect();
         let turn = balancer.lock().pick(format!("{host} {:?}", backend.selectors), &vec![1; pods.len()]);
         Ok(pods.swap_remove(turn.ok_or(Refusal::NoReadyPod)?))
+    }
+}
+
+fn report<'a>(call: &'a Call, host: &'a str, reply: &'a Reply, start: Instant) -> Report<'a> {
+    let latency = reply.pod.as_ref().map(|pod| pod.server.latency()).unwrap_or_default();
+    Report {
+        source: call.source(),
+        host,
+        pod: reply.pod.as_ref().map(|pod| &*pod.identity),
+        status: reply.status(),
+        grpc_status: reply.header("grpc-status"),
+        flags: reply.flags,
+        duration: start.elapsed().min(latency + LONGEST_OVERHEAD),
     }
 }
 

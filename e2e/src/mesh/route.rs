@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::config::{Config, Kind};
-use super::{Balancer, Call, Via, host, matching};
+use super::{Balancer, Call, Via, host, matching, scope};
 use crate::json::{self, Labels, items, strings, text};
 
 /// Why the proxy answers by itself.
@@ -25,13 +25,29 @@ pub struct Route {
     /// Istio's `Headers` objects, in the order to apply them.
     pub header_operations: Vec<Value>,
     pub timeout: Option<Duration>,
+    /// Istio's `HTTPRetry`, or null for its default.
+    pub retries: Value,
     /// Where copies of this request go.
     pub mirrors: Vec<Route>,
 }
 
 impl Route {
     fn plain(host: String, backend: Result<Backend, Refusal>) -> Self {
-        Self { host, backend, header_operations: Vec::new(), timeout: None, mirrors: Vec::new() }
+        let (header_operations, mirrors) = Default::default();
+        Self { host, backend, header_operations, timeout: None, retries: Value::Null, mirrors }
+    }
+
+    /// Whether to try again after this many attempts. By default Istio retries gRPC's UNAVAILABLE and CANCELLED twice.
+    pub fn retries(&self, attempts: u64, status: u16, grpc_status: Option<&str>) -> bool {
+        let allowed = if self.retries.is_null() { 2 } else { self.retries["attempts"].as_u64().unwrap_or(0) };
+        let applies = |condition: &str| match condition.trim() {
+            "5xx" => status == 0 || status >= 500,
+            "unavailable" => grpc_status == Some("14"),
+            "cancelled" => grpc_status == Some("1"),
+            code => code.parse() == Ok(status),
+        };
+        attempts <= allowed
+            && self.retries["retryOn"].as_str().unwrap_or("unavailable,cancelled").split(',').any(applies)
     }
 }
 
@@ -52,22 +68,32 @@ struct Rule<'a> {
     spec: &'a Value,
 }
 
+/// The host of a call, in full form.
+pub fn called_host(config: &Config, call: &Call) -> String {
+    config.qualify(&call.host, call.namespace.as_deref().unwrap_or("default"))
+}
+
+/// `mesh`, or the gateway's full name.
+fn gateway(call: &Call) -> String {
+    match &call.via {
+        Via::Gateway(name) => host::qualify_gateway(name, call.namespace.as_deref().unwrap_or("default")),
+        Via::Mesh | Via::Plain => "mesh".to_owned(),
+    }
+}
+
 pub fn choose(config: &Config, call: &Call, balancer: &mut Balancer) -> Route {
-    let caller = call.namespace.as_deref().unwrap_or("default");
-    let host = config.qualify(&call.host, caller);
+    let (host, gateway) = (called_host(config, call), gateway(call));
     let direct = backend(config, &host, Some(call.port), call.port);
     let unrouted = |backend| Route::plain(host.clone(), backend);
-    let gateway = match &call.via {
-        Via::Plain => return unrouted(direct),
-        // A real caller could not even look up or connect to a Service that isn't there.
-        Via::Mesh if host::service_of(&host).is_some() && matches!(direct, Err(Refusal::UnknownDestination)) => {
-            return unrouted(direct);
-        }
-        Via::Mesh => "mesh".to_owned(),
-        Via::Gateway(name) => host::qualify_gateway(name, caller),
-    };
+    // A real caller could not even look up or connect to a Service that isn't there.
+    let is_missing = host::service_of(&host).is_some() && matches!(direct, Err(Refusal::UnknownDestination));
+    // A sidecar passes on calls to a Service that it doesn't know, unless a VirtualService takes them on port 80.
+    let is_passed_on = call.port != 80 && !scope::sees_service(config, call, &host);
+    if call.via == Via::Plain || (call.via == Via::Mesh && (is_missing || is_passed_on)) {
+        return unrouted(direct);
+    }
 
-    let owners = virtual_services(config, call, &host, &gateway);
+    let owners = virtual_services(config, call);
     let listens = |rule: &Rule| rule.any_match(|it| matching::listens(it, json::namespace(rule.owner), call, &gateway));
     // A sidecar uses the Service on any port that no rule is for. A gateway has nothing to fall back on.
     if call.via == Via::Mesh && !owners.iter().copied().flat_map(rules).any(|rule| listens(&rule)) {
@@ -80,8 +106,9 @@ pub fn choose(config: &Config, call: &Call, balancer: &mut Balancer) -> Route {
     chain.and_then(|chain| follow(config, call, &chain, balancer)).unwrap_or_else(|| unrouted(Err(Refusal::NoRoute)))
 }
 
-/// The VirtualServices in charge of `host`, oldest first. A gateway merges them; a sidecar heeds only one.
-fn virtual_services<'a>(config: &'a Config, call: &Call, host: &str, gateway: &str) -> Vec<&'a Value> {
+/// The VirtualServices in charge of the call's host, oldest first. A gateway merges them; a sidecar heeds only one.
+pub fn virtual_services<'a>(config: &'a Config, call: &Call) -> Vec<&'a Value> {
+    let (host, gateway) = (&*called_host(config, call), &*gateway(call));
     // Real ones are visible everywhere, but then tests that use the same public host would see each other's.
     let home = host::service_of(host).map(|(_, namespace)| namespace);
     let visible = |it: &&str| call.namespace.as_deref().is_none_or(|caller| caller == *it) || home == Some(it);
@@ -93,6 +120,9 @@ fn virtual_services<'a>(config: &'a Config, call: &Call, host: &str, gateway: &s
                 [] => gateway == "mesh",
                 _ => matching::lists_gateway(spec, namespace, gateway),
             };
+            let export_to = items(&spec["exportTo"]).iter().map(text);
+            let bound =
+                bound && call.namespace.as_deref().is_none_or(|it| scope::is_exported(export_to, namespace, it));
             let patterns = items(&spec["hosts"]).iter().map(|pattern| config.qualify(text(pattern), namespace));
             if bound && let Some(closeness) = patterns.filter_map(|pattern| host::specificity(&pattern, host)).max() {
                 found.push((closeness, object));
@@ -160,6 +190,7 @@ fn follow(config: &Config, call: &Call, chain: &[Rule], balancer: &mut Balancer)
     Some(Route {
         header_operations: choice.get("headers").into_iter().chain(inherited("headers")).cloned().collect(),
         timeout: inherited("timeout").and_then(parse_timeout),
+        retries: inherited("retries").cloned().unwrap_or_default(),
         mirrors,
         ..reach(config, call, namespace, &choice["destination"])
     })
@@ -170,6 +201,9 @@ fn reach(config: &Config, call: &Call, namespace: &str, destination: &Value) -> 
     let host = config.qualify(text(&destination["host"]), namespace);
     let port = destination["port"]["number"].as_u64().and_then(|port| port.try_into().ok());
     let backend = backend(config, &host, port, call.port).and_then(|mut backend| {
+        if !scope::sees_service(config, call, &host) {
+            return Err(Refusal::UnknownDestination);
+        }
         if let Some(name) = destination["subset"].as_str().filter(|name| !name.is_empty()) {
             backend.selectors.push(subset(config, &host, name, [namespace, &backend.namespace])?);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Call, Via, host};
+use super::host;
 use crate::node::Identity;
 
 /// Envoy's, in milliseconds.
@@ -28,16 +28,15 @@ pub enum Reporter {
 
 /// One finished request.
 pub struct Report<'a> {
-    pub call: &'a Call,
-    /// The destination that the route chose, in full form.
+    /// The caller's workload and namespace.
+    pub source: (&'a str, &'a str),
+    /// The destination Service, in full form.
     pub host: &'a str,
     pub pod: Option<&'a Identity>,
     pub status: u16,
     pub grpc_status: Option<&'a str>,
-    pub flags: &'static str,
+    pub flags: &'a str,
     pub duration: Duration,
-    /// It is a mirror's copy, which the caller's proxy doesn't report.
-    pub is_copy: bool,
 }
 
 pub struct Telemetry {
@@ -87,18 +86,12 @@ impl Telemetry {
         self.namespaces.lock().entry(namespace.to_owned()).or_default().series.clear();
     }
 
-    pub fn record(&self, report: &Report) {
-        let owner = host::service_of(report.host).map(|(_, namespace)| namespace).or(report.call.namespace.as_deref());
+    pub fn record(&self, reporter: Reporter, report: &Report) {
+        let owner = host::service_of(report.host).map_or(report.source.1, |(_, namespace)| namespace);
         let mut namespaces = self.namespaces.lock();
-        let Namespace { reporters, series } = namespaces.entry(owner.unwrap_or(UNKNOWN).to_owned()).or_default();
-        for &reporter in reporters.iter() {
-            let sees = match reporter {
-                Reporter::Source | Reporter::Waypoint => report.call.via != Via::Plain && !report.is_copy,
-                Reporter::Destination => report.pod.is_some(),
-            };
-            if sees {
-                series.entry(self.labels(reporter, report)).or_default().observe(report.duration.as_secs_f64() * 1e3);
-            }
+        let Namespace { reporters, series } = namespaces.entry(owner.to_owned()).or_default();
+        if reporters.contains(&reporter) {
+            series.entry(self.labels(reporter, report)).or_default().observe(report.duration.as_secs_f64() * 1e3);
         }
     }
 
@@ -113,7 +106,7 @@ impl Telemetry {
     }
 
     fn labels(&self, reporter: Reporter, report: &Report) -> String {
-        let Report { call, pod, .. } = report;
+        let Report { source: (source, source_namespace), pod, .. } = *report;
         // The only value that nothing has validated. One stray quote would spoil every namespace's scrape.
         let destination = report.host.escape_default().to_string();
         let (service, namespace) = host::service_of(&destination).unwrap_or((UNKNOWN, UNKNOWN));
@@ -123,7 +116,6 @@ impl Telemetry {
             (Reporter::Destination, "UT") => (0, "DC"),
             _ => (report.status, report.flags),
         };
-        let (source, source_namespace) = call.source();
         // Prometheus adds this to a sidecar's series. Here only pods that are updated in place get series of their own.
         let is_in_place = |pod: &&Identity| pod.labels.contains_key("controller-revision-hash") && pod.role().is_none();
         let scraped_from = pod.filter(|_| reporter == Reporter::Destination).filter(is_in_place);
@@ -131,7 +123,7 @@ impl Telemetry {
             ("reporter", &*format!("{reporter:?}").to_lowercase()),
             ("source_workload", source),
             ("source_workload_namespace", source_namespace),
-            ("source_cluster", if call.via == Via::Plain { UNKNOWN } else { &self.cluster }),
+            ("source_cluster", if source == UNKNOWN { UNKNOWN } else { &self.cluster }),
             ("destination_service", &destination),
             ("destination_service_name", service),
             ("destination_service_namespace", namespace),

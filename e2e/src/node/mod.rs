@@ -1,50 +1,50 @@
 //! A stand-in for the scheduler and the kubelet: three nodes, whose pods are small HTTP servers in this process.
 
 mod behaviour;
+mod endpoints;
 mod environment;
 mod listen;
 mod pod;
 mod server;
 mod status;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
 
 use self::behaviour::Overrides;
 pub use self::behaviour::{Behaviour, Crash, Pods};
+pub use self::endpoints::Endpoint;
+use self::endpoints::Endpoints;
 pub use self::server::{Identity, PodServer, header};
 use crate::api::Api;
+use crate::istio::Istio;
 use crate::runtime::{self, Task};
 use crate::tunnel::Exposed;
 
 /// Only DaemonSets use any but the first.
 const NAMES: [&str; 3] = ["lab", "lab-2", "lab-3"];
 
-/// A ready pod.
-pub struct Endpoint {
-    pub identity: Arc<Identity>,
-    pub server: Arc<PodServer>,
-}
-
 #[derive(Default)]
 pub struct Node {
-    /// By namespace, then uid. The mesh reads this in place of EndpointSlices.
-    ready: Mutex<HashMap<String, BTreeMap<String, Arc<Endpoint>>>>,
+    pub endpoints: Mutex<Endpoints>,
     overrides: watch::Sender<Overrides>,
-    /// Whether pods can listen on their own addresses.
-    has_network: bool,
+    /// How pods serve TLS. It is there only if they can listen on their own addresses.
+    tls: Option<TlsAcceptor>,
+    /// If it is set, each pod gets a network namespace and an Envoy.
+    pub istio: OnceLock<Arc<Istio>>,
     pub exposed: Exposed,
 }
 
 impl Node {
-    pub fn new(has_network: bool) -> Self {
-        Self { has_network, ..Self::default() }
+    pub fn new(tls: Option<TlsAcceptor>) -> Self {
+        Self { tls, ..Self::default() }
     }
 
     /// Registers the nodes, then runs the cluster's pods until the task is dropped.
@@ -72,25 +72,11 @@ impl Node {
         })))
     }
 
-    /// In a stable order.
-    pub fn ready_pods(&self, namespace: &str) -> Vec<Arc<Endpoint>> {
-        self.ready.lock().get(namespace).map(|pods| pods.values().cloned().collect()).unwrap_or_default()
-    }
-
     pub fn set_behaviour(&self, pods: Pods, behaviour: Behaviour) {
         self.overrides.send_modify(|overrides| overrides.set(pods, behaviour));
     }
 
     pub fn clear_behaviour(&self, namespace: &str) {
         self.overrides.send_modify(|overrides| overrides.clear(namespace));
-    }
-
-    fn set_ready(&self, namespace: &str, uid: &str, endpoint: Option<Endpoint>) {
-        let mut ready = self.ready.lock();
-        let pods = ready.entry(namespace.to_owned()).or_default();
-        match endpoint {
-            Some(endpoint) => pods.insert(uid.to_owned(), Arc::new(endpoint)),
-            None => pods.remove(uid),
-        };
     }
 }

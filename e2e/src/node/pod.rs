@@ -13,11 +13,13 @@ use super::server::Responder;
 use super::status::{self, Container};
 use super::{Behaviour, Crash, Endpoint, Identity, Node, PodServer, environment, listen};
 use crate::api::{Api, ApiError};
+use crate::istio::{self, Envoy};
 use crate::json::{self, items};
 use crate::runtime::Task;
 use crate::{eventually, network};
 
 const RETRY: Duration = Duration::from_millis(500);
+const ENVOY_POLL: Duration = Duration::from_millis(100);
 const GRACE: Duration = Duration::from_secs(1);
 /// How long a deleted pod's address still answers. It does the work of a `preStop` sleep, and is long enough for a real
 /// proxy on a saturated machine to hear of the deletion.
@@ -31,7 +33,8 @@ pub async fn run(node: Arc<Node>, api: Api, mut updates: watch::Receiver<Arc<Val
     let first = updates.borrow().clone();
     let (namespace, uid) = (json::namespace(&first), json::uid(&first));
     let path = format!("/api/v1/namespaces/{namespace}/pods/{}", json::name(&first));
-    let mut runner = Runner { address: network::next_address(), node, api, path, process: None, reported: None };
+    let address = if node.istio.get().is_some() { istio::next_address() } else { network::next_address() };
+    let mut runner = Runner { address, node, api, path, process: None, reported: None, envoy: None };
     loop {
         let pod = updates.borrow_and_update().clone();
         if !pod["metadata"]["deletionTimestamp"].is_null() {
@@ -44,8 +47,11 @@ pub async fn run(node: Arc<Node>, api: Api, mut updates: watch::Receiver<Arc<Val
             () = sleep(again.unwrap_or_default()), if again.is_some() => {}
         }
     }
-    runner.node.set_ready(namespace, uid, None);
-    if runner.process.is_some() {
+    runner.node.endpoints.lock().set(namespace, uid, None);
+    if let Some(sidecar) = runner.envoy.take() {
+        sidecar.envoy.terminate().await;
+        runner.process = None;
+    } else if runner.process.is_some() {
         sleep(GRACE).await;
     }
     runner.confirm_deletion(uid).await;
@@ -61,6 +67,12 @@ struct Runner {
     address: Ipv4Addr,
     process: Option<Process>,
     reported: Option<Container>,
+    envoy: Option<Injected>,
+}
+
+struct Injected {
+    envoy: Arc<Envoy>,
+    is_ready: bool,
 }
 
 /// A pod that has started. Its environment is fixed from then on.
@@ -89,15 +101,28 @@ impl Runner {
         if self.process.take_if(|process| process.image != identity.image).is_some() {
             self.reported = None;
         }
+        if let Some(istio) = self.node.istio.get().cloned().filter(|_| self.envoy.is_none()) {
+            // istiod looks for the pod by its address.
+            self.report(pod, Container::Starting, 0).await?;
+            match istio.inject(pod, self.address).await {
+                Ok(envoy) => self.envoy = Some(Injected { envoy, is_ready: false }),
+                Err(error) => {
+                    let waiting = Container::Waiting { reason: "InjectionFailed", message: format!("{error:#}") };
+                    return self.report(pod, waiting, 0).await.map(|()| None);
+                }
+            }
+        }
+        if let Some(injected) = self.envoy.as_mut().filter(|injected| !injected.is_ready) {
+            injected.is_ready = injected.envoy.is_ready().await;
+            return Ok(Some(if injected.is_ready { Duration::ZERO } else { ENVOY_POLL }));
+        }
         let process = match &mut self.process {
             Some(process) => process,
             None => match environment::resolve(&self.api, pod).await {
                 Ok(own) => {
                     let responder = Responder::new(identity.clone(), own.clone(), self.node.overrides.subscribe());
-                    let listeners = match self.node.has_network {
-                        true => listen::start(pod, self.address, &responder, &self.node.exposed)?,
-                        false => Vec::new(),
-                    };
+                    let envoy = self.envoy.as_ref().map(|injected| &*injected.envoy);
+                    let listeners = listen::start(pod, self.address, envoy, &responder, &self.node)?;
                     let server = PodServer::start(responder)?.into();
                     let is_job = pod["metadata"]["ownerReferences"][0]["kind"] == "Job";
                     let (state, since) = (Container::Starting, Instant::now());
@@ -113,7 +138,7 @@ impl Runner {
         let (state, restarts) = (if is_gated { Container::Starting } else { process.state.clone() }, process.restarts);
         // The mesh hears first, so that nobody sees a ready pod that takes no traffic.
         let endpoint = (state == Container::Ready).then(|| Endpoint { identity, server: process.server.clone() });
-        self.node.set_ready(json::namespace(pod), json::uid(pod), endpoint);
+        self.node.endpoints.lock().set(json::namespace(pod), json::uid(pod), endpoint);
         self.report(pod, state, restarts).await?;
         Ok(again)
     }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use crate::{Cluster, Crds, Kubeconfig, Lab, Link, Options, eventually};
+use crate::{Cluster, Crds, IstioPrograms, Kubeconfig, Lab, Link, Options, eventually};
 pub use controller::{ALERT_TOKEN, Controller};
 pub use dashboard::Dashboard;
 pub use traffic::Traffic;
@@ -39,8 +39,15 @@ pub fn binary() -> Result<PathBuf> {
 }
 
 /// The lab that stages share. Call [`Lab::shared`] before the first stage to have it otherwise.
+///
+/// With `TIDEGATE_LAB_MESH=istio` it has two members with real Istio, and panics if the programs are not named.
 pub fn lab_options() -> Options {
-    Options { hub_crds: vec![repository().join("crds")], own_network: true, ..Options::default() }
+    let options = Options { hub_crds: vec![repository().join("crds")], own_network: true, ..Options::default() };
+    if std::env::var_os("TIDEGATE_LAB_MESH").is_none_or(|mesh| mesh != "istio") {
+        return options;
+    }
+    let programs = IstioPrograms::from_environment().unwrap_or_else(|error| panic!("{error:#}"));
+    Options { members: options.members[..2].to_vec(), istio: Some(programs), ..options }
 }
 
 pub struct Stage {
@@ -235,10 +242,14 @@ impl Stage {
 
     /// Waits for `phase` in the release with this number; 0 is before the first.
     pub async fn until_phase(&self, release: u64, phase: &str) -> Result<Value> {
-        self.until_status(&format!("{phase} in release {release}"), |status| {
-            status["phase"] == phase && status["release"]["number"].as_u64().unwrap_or(0) == release
-        })
-        .await
+        let is_there = |status: &Value| {
+            // A release that was rolled back will not succeed, so there is no need to wait for that.
+            let has_failed = phase == "Succeeded" && status["phase"] == "RolledBack";
+            (status["phase"] == phase || has_failed) && status["release"]["number"].as_u64().unwrap_or(0) == release
+        };
+        let status = self.until_status(&format!("{phase} in release {release}"), is_there).await?;
+        ensure!(status["phase"] == phase, "release {release} did not succeed: {status:#}");
+        Ok(status)
     }
 
     /// Runs the command line against the hub, as its administrator.

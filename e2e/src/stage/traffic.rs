@@ -9,6 +9,7 @@ use crate::{Cluster, Load, Mark, Summary, Target};
 const MESH_RATE: u32 = 20;
 const PLAIN_RATE: u32 = 5;
 
+#[derive(Default)]
 pub struct Traffic(Vec<(String, Load)>);
 
 impl Stage {
@@ -17,18 +18,24 @@ impl Stage {
     }
 
     pub fn traffic_to(&self, clusters: &[&Cluster], target: Target) -> Result<Traffic> {
-        let mut loads = Vec::new();
+        let mut traffic = Traffic::default();
         for cluster in clusters {
-            loads.push((cluster.name().to_owned(), cluster.load(target.clone(), MESH_RATE)?));
+            traffic.add(cluster, target.clone())?;
             if !target.is_for_traefik() {
-                loads.push((cluster.name().to_owned(), cluster.load(target.clone().plain(), PLAIN_RATE)?));
+                traffic.0.push((cluster.name().to_owned(), cluster.load(target.clone().plain(), PLAIN_RATE)?));
             }
         }
-        Ok(Traffic(loads))
+        Ok(traffic)
     }
 }
 
 impl Traffic {
+    /// Starts more steady requests.
+    pub fn add(&mut self, cluster: &Cluster, target: Target) -> Result<()> {
+        self.0.push((cluster.name().to_owned(), cluster.load(target, MESH_RATE)?));
+        Ok(())
+    }
+
     fn gather(&self, cluster: Option<&str>, read: impl Fn(&Load) -> Summary) -> Summary {
         let loads = self.0.iter().filter(|(name, _)| cluster.is_none_or(|cluster| cluster == name));
         Summary { samples: loads.flat_map(|(_, load)| read(load).samples).collect() }

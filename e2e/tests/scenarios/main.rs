@@ -29,6 +29,7 @@ mod hooks;
 mod import;
 mod inbox;
 mod install;
+mod istio;
 mod job_metrics;
 mod karmada;
 mod karmada_batches;

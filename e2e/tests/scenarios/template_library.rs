@@ -9,7 +9,7 @@ use crate::{
 const BAD_RATES: [(&str, f64); 7] = [
     ("istio", 95.0),
     ("istio-ambient", 90.0),
-    ("istio-grpc", 90.0),
+    ("istio-grpc", 80.0),
     ("traefik", 70.0),
     ("nginx", 90.0),
     ("envoy-gateway", 85.0),

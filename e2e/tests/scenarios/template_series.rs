@@ -66,6 +66,7 @@ const FAMILIES: [Family; 7] = [
         ],
         names: &[
             r#"reporter="source",request_protocol="grpc",destination_service_namespace="%",destination_service_name="$""#,
+            r#"reporter="destination",request_protocol="grpc",destination_service_namespace="%",destination_service_name="older",destination_workload="$""#,
         ],
         ..ISTIO
     },

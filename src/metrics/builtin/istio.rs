@@ -1,6 +1,6 @@
 //! Istio's series.
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, SERVER};
 use crate::{analysis::counts::Series, api::query::escape, metrics::Subject, site::Role};
 
 pub const ISTIO: Dialect = Dialect {
@@ -8,13 +8,17 @@ pub const ISTIO: Dialect = Dialect {
     durations: "istio_request_duration_milliseconds",
     millis: 1.0,
     select,
+    select_more: Some(select_under_other_names),
     is_failure,
     // The caller's report comes first because it also has the requests that never reached a pod.
-    reporters: &["source", "waypoint", "destination"],
+    reporters: &["source", "waypoint", SERVER],
 };
 
 /// For a workload that is updated in place. Only a pod's own sidecar knows which pod a request went to.
-pub const BY_POD: Dialect = Dialect { select: select_pods, reporters: &["destination"], ..ISTIO };
+pub const BY_POD: Dialect = Dialect { select: select_pods, select_more: None, reporters: &[SERVER], ..ISTIO };
+
+/// The name under which a sidecar reports calls to ports that are in no Service, such as scrapes of metrics.
+const NO_SERVICE: &str = "InboundPassthrough.*";
 
 /// The gRPC codes that blame the server: unknown, deadline exceeded, unimplemented, internal, unavailable, data loss.
 const GRPC_FAULTS: [&str; 6] = ["2", "4", "12", "13", "14", "15"];
@@ -27,24 +31,44 @@ fn is_failure(series: &Series) -> bool {
 fn select_pods(subject: &Subject, role: Role) -> String {
     let variables = &subject.variables;
     let pods = variables.pods.as_ref().map_or("-", |pods| &pods[usize::from(role == Role::Primary)]);
-    let [service, namespace, pods] = [&*variables.service, &variables.namespace, pods].map(escape);
-    format!("destination_service_name=\"{service}\",destination_service_namespace=\"{namespace}\",pod=~\"{pods}\"")
+    let [namespace, pods] = [&*variables.namespace, pods].map(escape);
+    format!("destination_service_namespace=\"{namespace}\",destination_service_name!~\"{NO_SERVICE}\",pod=~\"{pods}\"")
+}
+
+/// The Services by which routes reach a version, as a pattern. Their names have no special characters.
+fn services(subject: &Subject, role: Role) -> String {
+    let service = &subject.variables.service;
+    match role {
+        Role::Canary => escape(&role.service(service)),
+        // The user's own routes reach the primary through the Service itself.
+        Role::Primary => format!("{}|{}", escape(&role.service(service)), escape(service)),
+    }
 }
 
 fn select(subject: &Subject, role: Role) -> String {
     let variables = &subject.variables;
-    let copy = role.service(&variables.service);
-    // The user's own routes reach the primary through the Service itself. Its name has no special characters.
-    let (service, other) = match role {
-        Role::Canary => (format!("=\"{}\"", escape(&copy)), &variables.primary_workload),
-        Role::Primary => {
-            (format!("=~\"{}|{}\"", escape(&copy), escape(&variables.service)), &variables.canary_workload)
-        }
+    let (operator, other) = match role {
+        Role::Canary => ("=", &variables.primary_workload),
+        Role::Primary => ("=~", &variables.canary_workload),
     };
     // For a headless Service a sidecar reports the route that it chose, but sends to the pod that the caller chose.
     format!(
-        "destination_service_name{service},destination_service_namespace=\"{}\",destination_workload!=\"{}\"",
+        "destination_service_name{operator}\"{}\",destination_service_namespace=\"{}\",destination_workload!=\"{}\"",
+        services(subject, role),
         escape(&variables.namespace),
         escape(other)
+    )
+}
+
+/// A pod's own sidecar reports every request under the oldest Service that selects the pod, whichever was called.
+fn select_under_other_names(subject: &Subject, role: Role) -> String {
+    let variables = &subject.variables;
+    let workload = if role == Role::Canary { &variables.canary_workload } else { &variables.primary_workload };
+    format!(
+        "reporter=\"{SERVER}\",destination_workload=\"{}\",destination_service_namespace=\"{}\",\
+         destination_service_name!~\"{}|{NO_SERVICE}\"",
+        escape(workload),
+        escape(&variables.namespace),
+        services(subject, role)
     )
 }

@@ -6,6 +6,7 @@ mod istio;
 mod nginx;
 mod traefik;
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
 
 use super::{
@@ -35,9 +36,14 @@ pub async fn ask(subject: &Subject, promql: &str) -> Result<Vec<Series>, Failure
         .await
 }
 
-/// The matchers for one version in one cluster.
-pub fn matchers(dialect: &Dialect, subject: &Subject, role: Role) -> String {
-    (dialect.select)(subject, role) + &cluster_matcher(subject)
+/// The matchers that together pick one version in one cluster.
+pub fn matchers(dialect: &Dialect, subject: &Subject, role: Role) -> Vec<String> {
+    dialect.selections(subject, role).into_iter().map(|own| own + &cluster_matcher(subject)).collect()
+}
+
+/// PromQL for the series that `query` gives for any of `matchers`.
+pub fn union(matchers: &[String], query: impl Fn(&str) -> String) -> String {
+    Vec::from_iter(matchers.iter().map(|own| query(own))).join(" or ")
 }
 
 /// With a leading comma, or empty on a server that has only this cluster.
@@ -48,37 +54,49 @@ pub fn cluster_matcher(subject: &Subject) -> String {
 /// PromQL for what each bucket counted in the last `millis`. `rate()` extrapolates each bucket differently, which shows
 /// as slow requests that never were. Raw samples of every bucket would be too many, so this takes plain differences, of
 /// the histograms that were not reset. `keep` lists more labels to keep, each after a comma.
-pub fn histogram(dialect: &Dialect, matchers: &str, reporter: &str, millis: i128, keep: &str) -> String {
-    let buckets =
-        |also: &str| format!("{}_bucket{{{matchers},reporter=\"{reporter}\"{also}}}[{millis}ms]", dialect.durations);
-    let (each, total) = (buckets(""), buckets(",le=\"+Inf\""));
-    format!(
-        "sum by (le{keep}) ((max_over_time({each}) - min_over_time({each})) unless ignoring (le) (resets({total}) > 0))"
-    )
+pub fn histogram(dialect: &Dialect, matchers: &[String], reporter: &str, millis: i128, keep: &str) -> String {
+    let counted = union(matchers, |own| {
+        let buckets =
+            |also: &str| format!("{}_bucket{{{own},reporter=\"{reporter}\"{also}}}[{millis}ms]", dialect.durations);
+        let (each, total) = (buckets(""), buckets(",le=\"+Inf\""));
+        format!("(max_over_time({each}) - min_over_time({each})) unless ignoring (le) (resets({total}) > 0)")
+    });
+    format!("sum by (le{keep}) ({counted})")
 }
 
 #[derive(Debug, PartialEq)]
 struct Tally {
     reporter: &'static str,
     requests: f64,
-    failed: f64,
+    /// In percent, by the reporter that saw the worst.
+    success_rate: f64,
     at_this_step: f64,
 }
 
 fn tally(dialect: &Dialect, all: &[Series], traffic_since: f64, step_since: f64) -> Option<Tally> {
     let (in_window, in_step) = (increases(all, traffic_since), increases(all, step_since));
-    let tallies = dialect.reporters.iter().map(|&reporter| {
-        let sum = |counts: &[f64], pick: fn(&Series) -> bool| {
-            let own = all.iter().zip(counts).filter(|(series, _)| series.label("reporter") == reporter && pick(series));
-            own.map(|(_, count)| count).sum::<f64>()
-        };
-        let (requests, at_this_step) = (sum(&in_window, |_| true), sum(&in_step, |_| true));
-        Tally { reporter, requests, failed: sum(&in_window, dialect.is_failure), at_this_step }
-    });
+    let sum = |reporter: &str, counts: &[f64], pick: fn(&Series) -> bool| {
+        let own = all.iter().zip(counts).filter(|(series, _)| series.label("reporter") == reporter && pick(series));
+        own.map(|(_, count)| count).sum::<f64>()
+    };
+    let seen_by = |reporter: &str| sum(reporter, &in_window, |_| true);
+    let reporters = || dialect.reporters.iter().copied();
     // A caller's report lacks mirrored requests, and those from outside the mesh.
-    let tallies: Vec<Tally> = tallies.collect();
-    let most = tallies.iter().map(|tally| tally.requests).fold(0.0, f64::max);
-    tallies.into_iter().find(|tally| tally.requests > most / 2.0)
+    let most = reporters().map(seen_by).fold(0.0, f64::max);
+    let reporter = reporters().find(|reporter| seen_by(reporter) > most / 2.0)?;
+    let requests = seen_by(reporter);
+    // Only a caller sees requests that reach no pod, and only the server sees attempts that were retried with success.
+    // One that saw few requests counts for no more than their share.
+    let rates = reporters().map(|one| {
+        let total = seen_by(one).max(requests);
+        100.0 * (total - sum(one, &in_window, dialect.is_failure)) / total
+    });
+    Some(Tally {
+        reporter,
+        requests,
+        success_rate: rates.fold(100.0, f64::min),
+        at_this_step: sum(reporter, &in_step, |_| true),
+    })
 }
 
 pub async fn measure(metric: &Metric, subject: &Subject, round: &Measure) -> Result<Measurement, Failure> {
@@ -94,23 +112,28 @@ pub async fn measure(metric: &Metric, subject: &Subject, round: &Measure) -> Res
     let window = metric.interval().min(Timestamp::now().duration_since(round.traffic_since)).as_millis().max(1);
     let mut samples = None;
     for dialect in dialects {
-        let version = (dialect.select)(subject, Role::Canary);
-        let key = |reporter: &str| format!("{} {} {version} {reporter}", metric.name, dialect.requests);
-        let raw = |clusters: &str, _: &str| format!("{}{{{version}{clusters}}}[{window}ms]", dialect.requests);
-        let counters = sharing::ask(subject, key("all"), raw).await?;
+        let selections = dialect.selections(subject, Role::Canary);
+        let key = |version: &str, reporter: &str| format!("{} {} {version} {reporter}", metric.name, dialect.requests);
+        let raw = selections.iter().map(|version| {
+            let query =
+                move |clusters: &str, _: &str| format!("{}{{{version}{clusters}}}[{window}ms]", dialect.requests);
+            sharing::ask(subject, key(version, "all"), query)
+        });
+        let counters = try_join_all(raw).await?.concat();
         samples = samples.max(counters.iter().map(|series| series.samples.len()).max());
         let Some(tally) = tally(dialect, &counters, seconds(round.traffic_since), seconds(round.step_since)) else {
             continue;
         };
-        let Tally { reporter, requests, failed, at_this_step } = tally;
+        let Tally { reporter, requests, success_rate, at_this_step } = tally;
         if metric.name == SUCCESS_RATE {
-            return Ok(Measurement::Sampled { value: 100.0 * (requests - failed) / requests, requests, at_this_step });
+            return Ok(Measurement::Sampled { value: success_rate, requests, at_this_step });
         }
         let slowest = |clusters: &str, keep: &str| {
-            let counts = histogram(dialect, &format!("{version}{clusters}"), reporter, window, keep);
+            let matchers = Vec::from_iter(selections.iter().map(|version| format!("{version}{clusters}")));
+            let counts = histogram(dialect, &matchers, reporter, window, keep);
             format!("histogram_quantile(0.99, {counts})")
         };
-        let quantile = sharing::ask(subject, key(reporter), slowest).await?;
+        let quantile = sharing::ask(subject, key(&selections[0], reporter), slowest).await?;
         return Ok(match quantile.first().and_then(|series| series.samples.first()) {
             Some(&(_, value)) => Measurement::Sampled { value: value * dialect.millis, requests, at_this_step },
             None => Measurement::NoData(format!("Prometheus has no request durations for {service}")),
@@ -141,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn each_failed_request_counts_once_and_only_one_reporter_is_heard() {
+    fn each_failed_request_counts_once_and_one_reporter_counts_the_requests() {
         let all = [
             series("source", "200", "", 80.0),
             series("source", "404", "", 4.0),
@@ -153,8 +176,22 @@ mod tests {
         ];
         assert_eq!(
             tally(&istio::ISTIO, &all, 0.0, 1.5),
-            Some(Tally { reporter: "source", requests: 100.0, failed: 15.0, at_this_step: 0.0 })
+            Some(Tally { reporter: "source", requests: 100.0, success_rate: 85.0, at_this_step: 0.0 })
         );
         assert_eq!(tally(&istio::ISTIO, &all[6..], 0.0, 0.0).unwrap().reporter, "destination");
+    }
+
+    #[test]
+    fn the_worse_of_the_callers_and_the_servers_reports_counts() {
+        let rate = |counts: [f64; 4]| {
+            let kinds = [("source", "200"), ("source", "503"), ("destination", "200"), ("destination", "500")];
+            let all = Vec::from_iter(
+                kinds.iter().zip(counts).map(|((reporter, code), count)| series(reporter, code, "", count)),
+            );
+            tally(&istio::ISTIO, &all, 0.0, 0.0).unwrap().success_rate
+        };
+        assert_eq!(rate([100.0, 0.0, 100.0, 25.0]), 80.0, "retried with success");
+        assert_eq!(rate([90.0, 10.0, 90.0, 0.0]), 90.0, "reached no pod");
+        assert_eq!(rate([1.0, 1.0, 1000.0, 0.0]), 99.9, "few callers have a sidecar");
     }
 }

@@ -58,9 +58,11 @@ pub async fn fault(counter: &Counter, subject: &Subject) -> Option<String> {
     None
 }
 
-async fn both(subject: &Subject, sides: &Sides, range: i64, selectors: [String; 2]) -> Result<Both, Failure> {
-    let [canary, primary] =
-        selectors.map(|selector| async move { ask(subject, &format!("{selector}[{range}ms]")).await });
+async fn both(subject: &Subject, sides: &Sides, range: i64, selectors: [Vec<String>; 2]) -> Result<Both, Failure> {
+    let [canary, primary] = selectors.map(|all| async move {
+        let answers = all.iter().map(|selector| async move { ask(subject, &format!("{selector}[{range}ms]")).await });
+        try_join_all(answers).await.map(|answers| answers.concat())
+    });
     let (mut canary, primary) = try_join(canary, primary).await?;
     sides.trim(&mut canary);
     Ok(Both { canary, primary })
@@ -83,9 +85,9 @@ async fn fetch(
         let edges = cursor.usual.iter().flat_map(|usual| usual.edges).filter(|edge| edge.millis > 0.0);
         let bounds = edges.map(|edge| format!("|{}([.]0)?", (edge.millis / dialect.millis * 1e9).round() / 1e9));
         let bounds: String = bounds.collect();
-        let selectors = matchers
-            .each_ref()
-            .map(|own| format!("{{__name__=~\"{}{durations}\",{own},le=~\"{bounds}\"}}", dialect.requests));
+        let selector =
+            |own: &String| format!("{{__name__=~\"{}{durations}\",{own},le=~\"{bounds}\"}}", dialect.requests);
+        let selectors = matchers.each_ref().map(|all| Vec::from_iter(all.iter().map(selector)));
         let Some(mut requests) = Requests::new(dialect, both(subject, sides, range, selectors).await?, cursor.since)
         else {
             continue;
@@ -94,14 +96,16 @@ async fn fetch(
             let promql = builtin::histogram(dialect, &matchers[1], requests.reporter, PAST.into(), "");
             requests.histogram = ask(subject, &promql).await?;
         }
-        let reporter =
-            if requests.reporter.is_empty() { String::new() } else { format!(",reporter=\"{}\"", requests.reporter) };
-        let shown = |name: &str, suffix: &str| format!("{name}{suffix}{{{}{reporter}}}", matchers[0]);
+        let shown = |name: &str, suffix: &str, reporter: &str| {
+            let matchers = &matchers[0][..if reporter == dialect::SERVER { matchers[0].len() } else { 1 }];
+            let reporter = if reporter.is_empty() { String::new() } else { format!(",reporter=\"{reporter}\"") };
+            builtin::union(matchers, |own| format!("{name}{suffix}{{{own}{reporter}}}"))
+        };
         answers.queries = vec![
-            (Check::Errors, shown(dialect.requests, "")),
-            (Check::Latency, shown(dialect.durations, "_sum")),
-            (Check::Above(0), shown(dialect.durations, "_bucket")),
-            (Check::Above(1), shown(dialect.durations, "_bucket")),
+            (Check::Errors, shown(dialect.requests, "", requests.error_reporter)),
+            (Check::Latency, shown(dialect.durations, "_sum", requests.reporter)),
+            (Check::Above(0), shown(dialect.durations, "_bucket", requests.reporter)),
+            (Check::Above(1), shown(dialect.durations, "_bucket", requests.reporter)),
         ];
         let has_canary = !requests.series.canary.is_empty();
         answers.requests = Some(requests);
@@ -126,7 +130,8 @@ async fn fetch(
     for (at, counter) in compare.counters.iter().enumerate() {
         let (bad, total) = (fill(&counter.bad)?, fill(&counter.total)?);
         answers.queries.push((Check::Counter(at), format!("{} out of {}", bad[0], total[0])));
-        asked.push(try_join(both(subject, sides, range, bad), both(subject, sides, range, total)));
+        let [bad, total] = [bad, total].map(|selectors| both(subject, sides, range, selectors.map(|one| vec![one])));
+        asked.push(try_join(bad, total));
     }
     answers.counters = try_join_all(asked).await?;
     Ok(answers)

@@ -11,7 +11,7 @@ use crate::{
         windows::{self, Ledger},
     },
     api::Compare,
-    metrics::builtin::dialect::Dialect,
+    metrics::builtin::dialect::{Dialect, SERVER},
     release::{Count, Cursor},
 };
 
@@ -20,10 +20,12 @@ pub struct Both {
     pub primary: Vec<Series>,
 }
 
-/// The router's series, as one reporter has them.
+/// The router's series, each as one reporter has it.
 pub struct Requests {
     dialect: &'static Dialect,
     pub reporter: &'static str,
+    /// Whose count of requests and errors is used, which is the server's where retries hide failures from callers.
+    pub error_reporter: &'static str,
     pub series: Both,
     /// What each of the primary's buckets has counted lately.
     pub histogram: Vec<Series>,
@@ -51,6 +53,20 @@ fn zip(bad: Vec<f64>, total: &[f64]) -> Vec<Tally> {
     bad.into_iter().zip(total).map(|(bad, &total)| Tally { bad, total }).collect()
 }
 
+/// Whether the canary's own proxies have counted clearly more failures than `reporter`, beyond what the times of their
+/// scrapes explain. The primary's must report too, or there would be nothing to compare with.
+fn hides_failures(dialect: &Dialect, series: &Both, reporter: &str, since: Timestamp) -> bool {
+    let counted = increases(&series.canary, since.as_second() as f64);
+    let failures = |reporter: &str| {
+        let is_failure = |one: &Series| {
+            one.label("reporter") == reporter && one.label("__name__") == dialect.requests && (dialect.is_failure)(one)
+        };
+        series.canary.iter().zip(&counted).filter(|(one, _)| is_failure(one)).map(|(_, count)| count).sum::<f64>()
+    };
+    failures(SERVER) > 1.5 * failures(reporter) + 2.0
+        && series.primary.iter().any(|one| one.label("reporter") == SERVER)
+}
+
 impl Requests {
     /// Both versions must be heard from the same reporter: the first that has seen most of the canary's requests `since`
     /// it had traffic, or else of the primary's.
@@ -70,10 +86,12 @@ impl Requests {
         let reporter = heard(&series.canary, since.as_second() as f64)
             .or_else(|| heard(&series.primary, 0.0))
             .or_else(|| dialect.reporters.iter().copied().find(has))?;
+        let error_reporter = if hides_failures(dialect, &series, reporter, since) { SERVER } else { reporter };
         for all in [&mut series.canary, &mut series.primary] {
-            all.retain(|one| one.label("reporter") == reporter);
+            let is_counter = |one: &Series| one.label("__name__") == dialect.requests;
+            all.retain(|one| one.label("reporter") == if is_counter(one) { error_reporter } else { reporter });
         }
-        Some(Requests { dialect, reporter, series, histogram: Vec::new() })
+        Some(Requests { dialect, reporter, error_reporter, series, histogram: Vec::new() })
     }
 
     fn part<'a>(&self, all: &'a [Series], suffix: &'a str) -> impl Iterator<Item = &'a Series> {

@@ -16,6 +16,8 @@ use crate::{
 
 pub const NAMESPACE: &str = "shop";
 
+pub const ISTIOD: &str = "istio.io/gateway-controller";
+
 #[derive(Clone)]
 pub struct Cluster {
     pub spec: RolloutSpec,
@@ -27,7 +29,7 @@ pub struct Cluster {
     pub has_service: bool,
     pub unreadable: Vec<Kind>,
     version: u64,
-    now: Timestamp,
+    pub now: Timestamp,
 }
 
 pub fn accepted() -> Value {
@@ -128,12 +130,12 @@ impl Cluster {
         (self.with(|router, site| router.plan(site, service, want, &mut out)).unwrap(), out)
     }
 
-    /// Lands the writes of one pass, and lets a second go by. Says whether there can be more to come.
+    /// Lands the writes of one pass, and lets a second go by, or more until the next is due. Says whether there can be more to come.
     pub fn pass(&mut self, want: Want) -> bool {
         let (_, out) = self.plan(want);
         out.writes.iter().for_each(|write| self.land(write));
         self.report();
-        self.now += SignedDuration::from_secs(1);
+        self.now = out.wake.unwrap_or(self.now).max(self.now + SignedDuration::from_secs(1));
         !out.writes.is_empty() || out.wake.is_some()
     }
 
@@ -209,7 +211,13 @@ impl View for Cluster {
         Ok(Vec::new())
     }
 
-    fn dry_run(&self, _: Kind, _: &Object) -> Read<Option<String>> {
+    fn labelled(&self, kind: Kind, selector: &'static str) -> Read<Vec<String>> {
+        let (key, value) = selector.split_once('=').map_or((selector, None), |(key, value)| (key, Some(value)));
+        let has_it = |object: &Shared| object.label(key).is_some_and(|own| value.is_none_or(|value| own == value));
+        Ok(self.read(kind)?.filter(has_it).map(|object| format!("{}/{}", object.namespace(), object.name())).collect())
+    }
+
+    fn dry_run(&self, _: Kind, _: Option<&Object>, _: &Object) -> Read<Option<String>> {
         Ok(None)
     }
 }

@@ -190,3 +190,65 @@ fn a_route_that_is_turned_down_already_is_named_before_any_release() {
     cluster.rest(Want::Idle);
     assert!(cluster.inspect().report.warnings[0].message.contains("no such listener"));
 }
+
+#[test]
+fn any_condition_that_turns_bad_after_our_write_undoes_it_in_one_pass() {
+    let filters = "spec.rules[0].backendRefs[1].filters: Too many: 1: must have at most 0 items";
+    for (kind, status) in [("Accepted", "False"), ("ResolvedRefs", "False"), ("PartiallyInvalid", "True")] {
+        let mut cluster = with_rules(json!({"trafficAnalysis": {"sessionAffinity": {}}}), json!([to_shop("/")]));
+        cluster.step(percent(25.0));
+        let mut conditions = accepted().as_array().unwrap().clone();
+        conditions.retain(|one| one["type"] != kind);
+        conditions.push(json!({"type": kind, "status": status, "message": filters}));
+        cluster.controller = Some(("example.com/gateway", conditions.into()));
+        // The first pass brings the report.
+        for _ in 0..2 {
+            cluster.pass(Want::Split(percent(25.0)));
+        }
+        let rules = cluster.live(Kind::HttpRoute, "site")["spec"]["rules"].to_string();
+        assert!(cluster.share().is_none() && !rules.contains("filters"), "{kind}: {rules}");
+
+        cluster.controller = Some(("example.com/gateway", accepted()));
+        assert!(held(&mut cluster, percent(25.0)).contains(filters), "{kind}");
+    }
+}
+
+#[test]
+fn a_rule_that_is_dropped_for_the_canarys_backend_loses_it_and_one_that_was_dropped_before_holds_nothing() {
+    let mut conditions = accepted();
+    conditions.as_array_mut().unwrap().push(json!({"type": "PartiallyInvalid", "status": "True", "message": "rule 0"}));
+    let rules = json!([to_shop("/")]);
+
+    let mut after = with_rules(json!({}), rules.clone());
+    after.reach(Want::Split(Share::NONE));
+    after.controller = Some(("example.com/gateway", conditions.clone()));
+    after.rest(Want::Split(Share::NONE));
+    after.controller = Some(("example.com/gateway", accepted()));
+    recall(&mut after);
+    assert_eq!(after.live(Kind::HttpRoute, "site")["spec"]["rules"], rules);
+
+    let mut before = with_rules(json!({}), rules);
+    before.controller = Some(("example.com/gateway", conditions));
+    before.step(percent(5.0));
+}
+
+#[test]
+fn a_grant_that_names_only_the_service_is_reported_and_one_that_cannot_be_read_holds_nothing() {
+    let mut cluster = Cluster::new("gatewayapi", json!({}));
+    let mut backend = backend("shop", 1);
+    backend["namespace"] = "shop".into();
+    cluster.apply(Kind::HttpRoute, "site", at_gateway(json!([rule("/", json!([backend]))])));
+    cluster.edit(Kind::HttpRoute, "site", |route| route.set(&["metadata", "namespace"], "edge"));
+    let from = json!([{"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "namespace": "edge"}]);
+    for (name, expected) in [(None, None), (Some("shop"), Some("ReferenceGrantMissing".to_owned()))] {
+        cluster.apply(
+            Kind::ReferenceGrant,
+            "edge",
+            json!({"from": from, "to": [{"group": "", "kind": "Service", "name": name}]}),
+        );
+        assert_eq!(cluster.inspect().report.problem.map(|problem| problem.reason), expected);
+    }
+    cluster.unreadable = vec![Kind::ReferenceGrant];
+    let report = cluster.inspect().report;
+    assert_eq!((report.problem, &*report.warnings[0].reason), (None, "PermissionMissing"));
+}

@@ -2,8 +2,11 @@
 
 mod cluster;
 mod gateway;
+mod istio;
 mod nginx;
+mod policies;
 mod proxy;
+mod scoped;
 mod setups;
 
 use serde_json::{Value, json};

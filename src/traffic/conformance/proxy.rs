@@ -1,7 +1,7 @@
 //! Where a request goes, read from each router's objects by the rules that its project documents. It shares no logic
 //! with the code that writes them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex::Regex;
 use serde_json::{Value, json};
@@ -61,6 +61,8 @@ pub struct Answer {
     pub backends: Vec<Backend>,
     /// The Service that gets copies, and of what percentage.
     pub mirror: Option<(String, f64)>,
+    /// The name of the rule that took it.
+    pub rule: Option<String>,
 }
 
 impl Answer {
@@ -89,8 +91,19 @@ pub fn send(cluster: &Cluster, request: &Request) -> Answer {
         RoutingProvider::None => None,
     };
     let direct = Backend { service: "shop".into(), port: request.port, weight: 1, cookie: None };
-    routed
-        .unwrap_or_else(|| Answer { backends: Vec::from_iter(request.host.is_none().then_some(direct)), mirror: None })
+    routed.unwrap_or_else(|| Answer {
+        backends: Vec::from_iter(request.host.is_none().then_some(direct)),
+        ..Answer::default()
+    })
+}
+
+/// The Services that Istio tells a scoped proxy of. It drops a backend of weight 0 from all but a VirtualService.
+pub fn named(cluster: &Cluster) -> BTreeSet<String> {
+    let rules = |kind, list| cluster.all(kind).flat_map(move |route| items(&route["spec"][list]));
+    let destinations = rules(Kind::VirtualService, "http").flat_map(|rule| items(&rule["route"]));
+    let backends = rules(Kind::HttpRoute, "rules").chain(rules(Kind::GrpcRoute, "rules"));
+    let backends = backends.flat_map(|rule| items(&rule["backendRefs"])).filter(|one| one["weight"] != 0);
+    destinations.map(|one| &one["destination"]["host"]).chain(backends.map(|one| &one["name"])).map(service).collect()
 }
 
 /// `shop` of `shop.web.svc` or `shop_web_svc_8080`.
@@ -150,6 +163,7 @@ fn istio(cluster: &Cluster, request: &Request) -> Option<Answer> {
     Some(Answer {
         backends: items(&rule["route"]).iter().map(backend).collect(),
         mirror: mirror.map(|(to, part)| (service(&to["host"]), part["value"].as_f64().unwrap_or(100.0))),
+        rule: rule["name"].as_str().map(Into::into),
     })
 }
 
@@ -198,6 +212,7 @@ fn follow(rule: &Value) -> Answer {
     Answer {
         backends: items(&rule["backendRefs"]).iter().map(backend).collect(),
         mirror: mirror.map(|one| (service(&one["backendRef"]["name"]), percent(one))),
+        rule: rule["name"].as_str().map(Into::into),
     }
 }
 
@@ -244,7 +259,7 @@ fn nginx(cluster: &Cluster, request: &Request) -> Option<Answer> {
         Backend { service, port: path["backend"]["service"]["port"]["number"].as_u64().unwrap(), weight, cookie }
     };
     let Some((_, canary, other)) = paths.iter().find(|one| one.0 && one.2["path"] == main["path"]) else {
-        return Some(Answer { backends: vec![backend(main, 1)], mirror: None });
+        return Some(Answer { backends: vec![backend(main, 1)], ..Answer::default() });
     };
     let setting = |name: &str| canary.annotation(&key(name));
     let has_cookie = |wanted: Option<String>| {
@@ -264,5 +279,5 @@ fn nginx(cluster: &Cluster, request: &Request) -> Option<Answer> {
         _ if has_cookie(backend(other, 0).cookie) || by_header || by_cookie => total,
         _ => setting("canary-weight").map_or(0, |weight| weight.parse().unwrap()),
     };
-    Some(Answer { backends: vec![backend(main, total - weight), backend(other, weight)], mirror: None })
+    Some(Answer { backends: vec![backend(main, total - weight), backend(other, weight)], ..Answer::default() })
 }

@@ -22,14 +22,20 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// A cluster in which the primary serves. `policy` is added to the `rolloutPolicy`.
-    pub fn adopted(&self, mut policy: Value) -> Cluster {
+    /// A cluster with only the user's objects. `policy` is added to the `rolloutPolicy`.
+    pub fn installed(&self, mut policy: Value) -> Cluster {
         println!("{}", self.name);
         for (field, value) in self.routing.as_object().unwrap() {
             policy["trafficRouting"][field] = value.clone();
         }
         let mut cluster = Cluster::new(self.provider, policy);
         self.apply(&mut cluster);
+        cluster
+    }
+
+    /// Likewise, once the primary serves.
+    pub fn adopted(&self, policy: Value) -> Cluster {
+        let mut cluster = self.installed(policy);
         cluster.reach(Want::Prepared);
         cluster.reach(Want::Idle);
         cluster

@@ -2,11 +2,15 @@
 //! the Service, and into ours for the parents that those leave out.
 
 mod generated;
+mod grants;
 mod status;
 
 use serde_json::Value;
 
-use super::rules::{Draft, Found, Scheme, Standing, is_traefiks};
+use super::{
+    rules::{Draft, Found, Scheme, Standing, is_istios, is_traefiks},
+    shared_mesh,
+};
 use crate::{
     api::{Extra, Note, Share},
     object::{
@@ -113,11 +117,18 @@ impl Scheme for Gateway {
             );
             out.report.warnings.push(Note::new("RoutesNotGenerated", message));
         }
-        let mut routes = found.ours.iter().chain(&found.theirs);
-        if routes.any(|(_, route)| Parent::all(route).any(|parent| parent.is_the_service(site))) {
+        grants::inspect(site, &found.theirs, out)?;
+        let routes = || found.ours.iter().chain(&found.theirs).map(|(_, route)| route);
+        if routes().any(|route| Parent::all(route).any(|parent| parent.is_the_service(site))) {
             waypoint(site, out)?;
         }
-        Ok(())
+        // Until a route has a status, its controller may be Istio.
+        let is_foreign = |route: &Shared| !items(&route["status"]["parents"]).is_empty() && !is_istios(route);
+        if routes().next().is_some() && routes().all(is_foreign) {
+            Ok(())
+        } else {
+            shared_mesh::inspect_istio(site, out)
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
 
 pub fn standing(site: &Site, route: &Object) -> Standing {
     let reports = items(&route["status"]["parents"]);
-    let mut pending = None;
+    let (mut pending, mut partly_invalid) = (None, None);
     for reference in items(&route["spec"]["parentRefs"]) {
         let parent = Parent::of(reference, route.namespace());
         let name = format!("{} {}/{}", parent.kind, parent.namespace, parent.name);
@@ -59,6 +59,9 @@ pub fn standing(site: &Site, route: &Object) -> Standing {
                 return Standing::Doubted(why);
             }
         }
+        if let Some(fault) = find("PartiallyInvalid", "True") {
+            partly_invalid.get_or_insert(format!("has a rule that {name} has dropped ({})", said(fault)));
+        }
         if !is_accepted {
             let cure = match parent.kind {
                 "Service" => "check that a mesh follows routes for it, or set trafficRouting.gatewayRefs",
@@ -70,6 +73,6 @@ pub fn standing(site: &Site, route: &Object) -> Standing {
     match pending {
         Some(why) if reports.is_empty() => Standing::Unheard(why),
         Some(why) => Standing::Pending(why),
-        None => Standing::Accepted,
+        None => partly_invalid.map_or(Standing::Accepted, Standing::PartlyInvalid),
     }
 }

@@ -2,14 +2,19 @@
 
 use serde_json::{Value, json};
 
-use super::{MESH, resolve};
+use super::{
+    MESH,
+    export::{self, Export},
+    resolve,
+    servers::{self, Server},
+};
 use crate::{
     api::{CorsPolicy, StringMatch, TrafficRouting, Weight},
     object::{
         Object,
         json::{count, items, set, text},
     },
-    site::{Role, Site},
+    site::{Read, Role, Site, Unknown},
     traffic::routing,
 };
 
@@ -44,9 +49,35 @@ pub fn has_tls_main_port(site: &Site, service: &Object) -> bool {
     items(&service["spec"]["ports"]).iter().any(|port| port["port"] == site.spec.block.port && is_tls(port))
 }
 
-pub fn spec(site: &Site, service: &Object, weight: Weight) -> Value {
-    let routing = routing(site);
-    let gateways = routing.gateways.clone().filter(|all| !all.is_empty()).unwrap_or_else(|| vec![MESH.into()]);
+fn gateways(site: &Site) -> Vec<String> {
+    routing(site).gateways.filter(|all| !all.is_empty()).unwrap_or_else(|| vec![MESH.into()])
+}
+
+/// The server of each gateway that takes the port in the spec. Nothing is read for a port that says it carries HTTP.
+pub fn servers(site: &Site, service: &Object) -> Read<Vec<(String, Server)>> {
+    let main = items(&service["spec"]["ports"]).iter().find(|port| port["port"] == site.spec.block.port);
+    let Some(main) = main.filter(|port| !speaks(port, &["http", "http2", "grpc", "kubernetes.io/h2c"])) else {
+        return Ok(Vec::new());
+    };
+    let server = |gateway: String| match servers::choose(site, &gateway, is_opaque(main)) {
+        // A port that doesn't say what it carries most likely carries HTTP.
+        Err(Unknown::Failed(_)) if !is_opaque(main) => Ok((gateway, Server::Http)),
+        server => Ok((gateway, server?)),
+    };
+    gateways(site).into_iter().filter(|gateway| gateway != MESH).map(server).collect()
+}
+
+/// `None` if a gateway has no server for the Service.
+pub fn spec(site: &Site, service: &Object, weight: Weight) -> Read<Option<Value>> {
+    let (routing, gateways) = (routing(site), gateways(site));
+    let mut tcp_servers = Vec::new();
+    for (gateway, server) in servers(site, service)? {
+        match server {
+            Server::Tcp(port) => tcp_servers.push(json!({"port": port, "gateways": [gateway]})),
+            Server::Http => {}
+            Server::Unusable(_) => return Ok(None),
+        }
+    }
     let mut hosts = routing.hosts.clone().unwrap_or_default();
     let is_own = |host: &String| {
         *host == site.service() || host.starts_with(&format!("{}.{}.svc.", site.service(), site.namespace))
@@ -67,20 +98,22 @@ pub fn spec(site: &Site, service: &Object, weight: Weight) -> Value {
     {
         let number = count(&port["port"]);
         let mut route = json!({"route": destinations(number)});
-        // Through a gateway the port called is the gateway's, so those requests all go to the rollout's port.
-        if number == site.spec.block.port && !is_opaque(port) {
-            fallback = Some(with_settings(route, &routing));
+        let in_mesh = gateways.iter().any(|gateway| gateway == MESH);
+        let mut conditions = Vec::from_iter(in_mesh.then(|| json!({"port": number, "gateways": [MESH]})));
+        let is_tcp = is_opaque(port) || number == site.spec.block.port;
+        if number == site.spec.block.port {
+            if !is_opaque(port) {
+                // Through a gateway the port called is the gateway's, so those requests all go to the rollout's port.
+                fallback = Some(with_settings(route.clone(), &routing));
+                conditions.clear();
+            }
+            conditions.append(&mut tcp_servers);
+        }
+        if conditions.is_empty() {
             continue;
         }
-        let mut condition = json!({"port": number});
-        if number != site.spec.block.port {
-            if !gateways.iter().any(|gateway| gateway == MESH) {
-                continue;
-            }
-            set(&mut condition, &["gateways"], json!([MESH]));
-        }
-        set(&mut route, &["match"], json!([condition]));
-        if is_opaque(port) { tcp.push(route) } else { http.push(with_settings(route, &routing)) }
+        set(&mut route, &["match"], conditions.into());
+        if is_tcp { tcp.push(route) } else { http.push(with_settings(route, &routing)) }
     }
     http.extend(fallback);
 
@@ -88,7 +121,12 @@ pub fn spec(site: &Site, service: &Object, weight: Weight) -> Value {
     for (protocol, routes) in [("http", http), ("tcp", tcp)] {
         set(&mut spec, &[protocol], (!routes.is_empty()).then_some(routes).into());
     }
-    spec
+    match export::of(site, service)? {
+        Export::Everywhere => {}
+        Export::Nowhere => set(&mut spec, &["exportTo"], json!(["."])),
+        Export::To(namespaces) => set(&mut spec, &["exportTo"], namespaces.into()),
+    }
+    Ok(Some(spec))
 }
 
 /// Whether Istio takes a Service port for one of `protocols`, going by `appProtocol` or else the start of its name.

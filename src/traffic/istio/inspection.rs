@@ -2,15 +2,23 @@
 
 use serde_json::Value;
 
-use super::{Found, extras::Extras, generated, rules, setting::Setting, split::Splitter};
+use super::{
+    Found,
+    export::{self, Export},
+    extras::Extras,
+    generated, ours, rules,
+    servers::Server,
+    setting::Setting,
+    split::Splitter,
+};
 use crate::{
     api::{Extra, Note, Share, TrafficRouting, Weight},
     object::{
         Kind, Object,
         json::{covers, items, text},
     },
-    site::{Outcome, Read, Role, Site},
-    traffic::sticky::Sticky,
+    site::{Outcome, Read, Role, Site, Unknown},
+    traffic::{sticky::Sticky, unreadable},
 };
 
 pub fn inspect(site: &Site, workload: &Object, out: &mut Outcome) -> Read<()> {
@@ -161,6 +169,31 @@ fn ports(site: &Site, found: &Found, out: &mut Outcome) -> Read<()> {
     if found.theirs.is_empty() && generated::has_tls_main_port(site, &service) {
         let message = "spec.port carries TLS, which Istio routes by server name; write a VirtualService with a tls route to the Service";
         out.problem(Note::new("PortUnsupported", message));
+    }
+    if ours::is_needed(site, found) { generated_route(site, &service, out) } else { Ok(()) }
+}
+
+fn generated_route(site: &Site, service: &Object, out: &mut Outcome) -> Read<()> {
+    if export::of(site, service)? == Export::Nowhere {
+        let (namespace, name) = (site.namespace, site.service());
+        let message = format!(
+            "Service {namespace}/{name} is exported to no namespace, so no proxy can route to it; change its exportTo"
+        );
+        out.problem(Note::new("ServiceUnusable", message));
+    }
+    let servers = match generated::servers(site, service) {
+        Err(Unknown::Failed(error)) => {
+            out.report.warnings.push(unreadable(&error, "the port on which the gateways take TCP is not known"));
+            return Ok(());
+        }
+        servers => servers?,
+    };
+    for (_, server) in servers {
+        if let Server::Unusable(why) = server {
+            let message =
+                format!("spec.port carries TCP, and {why}; write a VirtualService with a tcp route to the Service");
+            out.problem(Note::new("PortUnsupported", message));
+        }
     }
     Ok(())
 }

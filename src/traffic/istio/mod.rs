@@ -3,26 +3,30 @@
 //! The user's are split only while there is a canary. The rest of the time they are exactly as written, and reach the
 //! primary through the Service's selector, so a sync tool has nothing to correct.
 
+mod export;
 mod extras;
 mod generated;
 mod inspection;
 mod narrowing;
 mod ours;
 mod rules;
+mod servers;
 mod setting;
 mod split;
 #[cfg(test)]
 mod tests;
+mod theirs;
 
-use super::{Router, Routes, Want, purpose, shift};
+use super::{Proposal, Router, Routes, Want, purpose, shared_mesh, shift};
 use crate::{
-    api::Share,
+    api::{Share, Weight},
     object::{Kind, Object, Shared},
-    site::{EPOCH, Outcome, Read, Site},
+    site::{EPOCH, Outcome, Read, Site, Unknown},
 };
 use extras::Extras;
 use setting::Setting;
 use split::Splitter;
+pub use theirs::move_to_service;
 
 const MESH: &str = "mesh";
 
@@ -76,43 +80,46 @@ impl Router for Istio {
         let renderable = service.filter(|service| !generated::has_tls_main_port(site, service));
         let mut done = ours::plan(site, &splitter, &found, renderable, want, out)?;
         for live in &found.theirs {
-            done &= plan_theirs(site, &splitter, live, want, service.is_some(), out)?;
+            done &= theirs::plan(site, &splitter, live, want, service.is_some(), out)?;
         }
-        // Nothing that is wrong with the rules may keep a canary from being retired.
-        Ok(done && (ruled || matches!(want, Want::Idle | Want::Split(Share::NONE))))
+        // Nothing that is wrong with the rules may hold up a rollback or a removal.
+        Ok(done && (ruled || matches!(want, Want::Idle | Want::Split(Share::NONE) | Want::Leaving)))
     }
 
     fn inspect(&self, site: &Site, workload: &Object, out: &mut Outcome) -> Read<()> {
-        inspection::inspect(site, workload, out)
+        inspection::inspect(site, workload, out)?;
+        shared_mesh::inspect_istio(site, out)
     }
-}
 
-fn plan_theirs(
-    site: &Site,
-    splitter: &Splitter,
-    live: &Shared,
-    want: Want,
-    may_split: bool,
-    out: &mut Outcome,
-) -> Read<bool> {
-    let mut wanted = Object::clone(live);
-    let purpose = match want {
-        Want::Split(share) => {
-            // The first split gives nothing, so that any write that does is made on a version that an abort will replace.
-            let fenced = splitter.epoch(live).is_some();
-            let share = if fenced { share } else { share.weight.min(splitter.weight(live)).into() };
-            if may_split || fenced {
-                splitter.split(&mut wanted, site.intent.epoch);
+    fn proposals(&self, site: &Site, service: &Object) -> Read<Vec<Proposal>> {
+        if !site.view.serves(Kind::VirtualService)? {
+            return Ok(Vec::new());
+        }
+        let splitter = Splitter::new(site.namespace, site.service());
+        let found = Found::read(site, &splitter)?;
+        let mut routes = Vec::new();
+        if ours::is_needed(site, &found) && found.squatter.is_none() && !generated::has_tls_main_port(site, service) {
+            let wanted = match (ours::render(site, found.ours.as_ref(), service, Weight::ZERO), &found.ours) {
+                // It would then keep its spec too.
+                (Err(Unknown::Failed(_)), Some(live)) => Some(Object::clone(live)),
+                (rendered, _) => rendered?,
+            };
+            routes.extend(wanted.map(|wanted| (found.ours.clone(), wanted)));
+        }
+        for live in &found.theirs {
+            let mut wanted = Object::clone(live);
+            splitter.split(&mut wanted, site.intent.epoch);
+            routes.push((Some(live.clone()), wanted));
+        }
+        let mut all = Vec::new();
+        for share in super::distinct_shares(site) {
+            for (live, mut wanted) in routes.iter().cloned() {
+                steer(site, &splitter, &mut wanted, share)?;
+                all.push(Proposal { kind: Kind::VirtualService, live, wanted });
             }
-            steer(site, splitter, &mut wanted, share)?;
-            purpose(share)
         }
-        _ => {
-            splitter.join(&mut wanted);
-            "give the routes back".into()
-        }
-    };
-    Ok(shift(Kind::VirtualService, live, wanted, &purpose, out))
+        Ok(all)
+    }
 }
 
 /// Whether going to `share` only calls traffic back.

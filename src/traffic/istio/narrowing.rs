@@ -90,7 +90,9 @@ pub fn narrow(route: &Value, conditions: &[Value], setting: &Setting) -> Vec<Res
     }
     let rewrites = setting.parents.iter().chain([route]).any(|one| !text(&one["rewrite"]["uri"]).is_empty());
     let pairs = own.iter().flat_map(|entry| conditions.iter().map(move |wanted| (entry, wanted)));
-    pairs.map(|(entry, wanted)| Narrowing { entry: entry.clone(), setting, rewrites }.by(wanted)).collect()
+    let has_name = |one: &Value| !text(&one["name"]).is_empty();
+    let is_named = setting.parents.iter().chain([route]).chain(setting.parent_matches()).any(has_name);
+    pairs.map(|(entry, wanted)| Narrowing { entry: entry.clone(), setting, rewrites, is_named }.by(wanted)).collect()
 }
 
 struct Narrowing<'a> {
@@ -98,6 +100,8 @@ struct Narrowing<'a> {
     setting: &'a Setting,
     /// The route replaces whatever its `uri` matched, so that must stay as it is.
     rewrites: bool,
+    /// The route, or one that delegates to it, has a name.
+    is_named: bool,
 }
 
 impl Narrowing<'_> {
@@ -120,11 +124,13 @@ impl Narrowing<'_> {
             let paths: Option<Vec<String>> = self.setting.neighbours.iter().cloned().collect();
             self.add("withoutHeaders", ":path", &json!({"regex": paths.ok_or(Miss::Inexpressible(why))?.join("|")}))?;
         }
-        for label in ["name", "statPrefix"].into_iter().filter(|label| !wanted[label].is_null()) {
-            // An EnvoyFilter may find the user's route by its name.
-            if self.entry[label].is_null() {
-                set(&mut self.entry, &[label], wanted[label].clone());
-            }
+        // Envoy's route is named after both the route and its entry. An EnvoyFilter that finds it by that name, such as
+        // one that turns on authorization, must find the copy too.
+        if self.entry["name"].is_null() && !self.is_named {
+            set(&mut self.entry, &["name"], wanted["name"].clone());
+        }
+        if self.entry["statPrefix"].is_null() {
+            set(&mut self.entry, &["statPrefix"], wanted["statPrefix"].clone());
         }
         let mut parents = parents.iter().flat_map(entries).peekable();
         let fits = parents.peek().is_none() || parents.any(|parent| self.fits(&parent));

@@ -3,12 +3,21 @@
 use super::{Found, generated, is_lowering, purpose, split::Splitter, steer};
 use crate::{
     api::{Share, Weight},
-    object::{Kind, Object},
+    object::{Kind, Object, Shared},
     site::{EPOCH, Outcome, Read, Site, Write, is_claimed},
-    traffic::{Want, own},
+    traffic::{
+        Want, own,
+        staging::{Layout, Stable, Staging},
+    },
 };
 
-/// Without `service`, an existing VirtualService only has the canary's share changed.
+/// Whether there is to be one. Deleting the route from a gateway would be an outage, whatever other VirtualServices
+/// there are.
+pub fn is_needed(site: &Site, found: &Found) -> bool {
+    found.theirs.is_empty() || found.ours.as_ref().is_some_and(|live| generated::is_an_entrance(site, live))
+}
+
+/// Without `service`, an existing VirtualService only has its destinations changed.
 pub fn plan(
     site: &Site,
     splitter: &Splitter,
@@ -17,36 +26,105 @@ pub fn plan(
     want: Want,
     out: &mut Outcome,
 ) -> Read<bool> {
-    let live = found.ours.as_ref();
-    if let Some(live) = live.filter(|live| is_claimed(live)) {
-        return Ok(own::cede(Kind::VirtualService, live, out));
-    }
-    // Deleting the route from a gateway would be an outage, whatever other VirtualServices there are.
-    let entrance = live.filter(|live| generated::is_an_entrance(site, live));
-    let needed = found.theirs.is_empty() || entrance.is_some();
-    let share = match (want, entrance) {
-        (Want::Idle, _) if needed => Share::NONE,
-        (Want::Split(share), _) if needed => share,
-        (_, Some(live)) => return own::leave(site, Kind::VirtualService, live, |left| splitter.join(left), out),
-        _ => return Ok(live.is_none_or(|live| own::delete(Kind::VirtualService, live, out))),
+    let share = match want {
+        Want::Idle if is_needed(site, found) => Some(Share::NONE),
+        Want::Split(share) if is_needed(site, found) => Some(share),
+        _ => None,
     };
+    // A removal must end whatever the spec asks for.
+    let service = service.filter(|_| !site.intent.leave);
+    match (&found.ours, share) {
+        (Some(live), _) if is_claimed(live) => Ok(own::cede(site, Kind::VirtualService, live, out)),
+        (Some(live), Some(share)) => update(site, splitter, live, service, share, want, out),
+        (Some(live), None) => let_go(site, splitter, live, want, out),
+        (None, Some(share)) => {
+            let Some(service) = service.filter(|_| found.squatter.is_none()) else { return Ok(share.is_none()) };
+            // A create has no version to make it fail when it lands late, so it never carries a weight.
+            if let Some(mut wanted) = out.known(render(site, None, service, Weight::ZERO)).flatten() {
+                let staging = Staging::read(site, &wanted, Layout::default()).toward(Stable::Primary, site, out);
+                splitter.stage(site, &mut wanted, staging);
+                write(None, wanted, Share::NONE, out);
+            }
+            Ok(want == Want::Split(Share::NONE))
+        }
+        (None, None) => Ok(true),
+    }
+}
+
+fn draft(site: &Site, live: Option<&Shared>) -> Object {
     let mut wanted = own::draft(site, Kind::VirtualService, site.service(), live);
     wanted.annotate(EPOCH, Some(site.intent.epoch));
-    let lowering = live.is_some_and(|live| is_lowering(splitter, live, share));
-    match (live, service) {
-        // A create has no version to make it fail when it lands late, so it never carries a weight.
-        (None, Some(service)) if found.squatter.is_none() => {
-            wanted.set(&["spec"], generated::spec(site, service, Weight::ZERO))
-        }
-        (None, _) => return Ok(share.is_none()),
-        (Some(_), Some(service)) if !lowering => {
-            wanted.set(&["spec"], generated::spec(site, service, share.weight));
-            steer(site, splitter, &mut wanted, share)?;
-        }
-        // Calling traffic back must not depend on Istio accepting the rest of a changed spec.
-        (Some(_), _) => steer(site, splitter, &mut wanted, share)?,
-    }
+    wanted
+}
+
+/// The VirtualService as the spec describes it, unless its gateways can't carry the Service.
+pub fn render(site: &Site, live: Option<&Shared>, service: &Object, weight: Weight) -> Read<Option<Object>> {
+    Ok(generated::spec(site, service, weight)?.map(|spec| {
+        let mut wanted = draft(site, live);
+        wanted.set(&["spec"], spec);
+        wanted
+    }))
+}
+
+fn write(live: Option<&Shared>, wanted: Object, share: Share, out: &mut Outcome) -> bool {
     let moves = live.is_none_or(|live| live["spec"] != wanted["spec"]);
     let write = Write::ensure(Kind::VirtualService, live, wanted, purpose(share));
-    Ok(out.done(write.map(|write| write.moving_traffic(moves))))
+    out.done(write.map(|write| write.moving_traffic(moves)))
+}
+
+fn update(
+    site: &Site,
+    splitter: &Splitter,
+    live: &Shared,
+    service: Option<&Object>,
+    share: Share,
+    want: Want,
+    out: &mut Outcome,
+) -> Read<bool> {
+    let (current, has) = (splitter.staging(site, live), splitter.share(live));
+    let staging = if site.intent.leave { current } else { current.toward(Stable::Primary, site, out) };
+    let is_held = has.is_none() && !share.is_none() && !staging.is_known(site, out);
+    let next = if is_held { Share::NONE } else { share };
+    // Calling traffic back must not depend on Istio accepting the rest of a changed spec.
+    let is_recall = is_lowering(splitter, live, next) || want == Want::Split(Share::NONE);
+    let rendered =
+        service.filter(|_| !is_recall).and_then(|service| render(site, Some(live), service, next.weight).ok());
+    let mut wanted = rendered.flatten().unwrap_or_else(|| draft(site, Some(live)));
+    // A route that an earlier Rollout left behind has no pairs until it is rendered again.
+    if splitter.is_paired(&wanted) {
+        splitter.stage(site, &mut wanted, staging);
+    }
+    steer(site, splitter, &mut wanted, next)?;
+    let is_moving = staging.layout != current.layout || current.layout.stable != Stable::Primary;
+    let is_moving = is_moving && splitter.is_paired(&wanted) && !site.intent.leave;
+    let written = write(Some(live), wanted, next, out);
+    if is_held || (is_moving && want == Want::Idle) {
+        out.waiting_for_proxies(&format!("the destinations of VirtualService {}", live.name()));
+    }
+    Ok(match want {
+        Want::Idle => has.is_none() && (current.layout.stable == Stable::Primary || !is_moving),
+        _ => written && !is_held,
+    })
+}
+
+/// Moves the traffic to the user's Service, and then deletes the VirtualService or leaves it to the user.
+fn let_go(site: &Site, splitter: &Splitter, live: &Shared, want: Want, out: &mut Outcome) -> Read<bool> {
+    let current = splitter.staging(site, live);
+    let staging = current.toward(Stable::Service, site, out);
+    if staging.layout != Layout::default() && !matches!(want, Want::Prepared | Want::Removed) {
+        let mut wanted = draft(site, Some(live));
+        splitter.stage(site, &mut wanted, staging);
+        steer(site, splitter, &mut wanted, Share::NONE)?;
+        let written = write(Some(live), wanted, Share::NONE, out);
+        let has_left = want != Want::Leaving || current.layout.stable == Stable::Service;
+        if !has_left {
+            out.waiting_for_proxies(&format!("the destinations of VirtualService {}", live.name()));
+        }
+        return Ok(written && has_left);
+    }
+    if generated::is_an_entrance(site, live) {
+        own::leave(site, Kind::VirtualService, live, |left| splitter.join(left), out)
+    } else {
+        Ok(own::delete(Kind::VirtualService, live, out))
+    }
 }

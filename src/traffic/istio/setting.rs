@@ -71,15 +71,19 @@ impl Setting {
     }
 }
 
-/// The gateways that `holder` lists, each as `mesh` or `namespace/name`.
-pub fn gateways(holder: &Value, namespace: &str) -> Vec<String> {
-    let full = |name: &str| match (name.split_once('/'), name.split_once('.')) {
+/// A gateway that is named in `namespace`, as `mesh` or `namespace/name`.
+pub fn full_name(name: &str, namespace: &str) -> String {
+    match (name.split_once('/'), name.split_once('.')) {
         (Some((".", name)), _) => format!("{namespace}/{name}"),
         (None, Some((name, domain))) => format!("{}/{name}", domain.split('.').next().unwrap_or(domain)),
         (None, None) if name != MESH => format!("{namespace}/{name}"),
         _ => name.into(),
-    };
-    items(&holder["gateways"]).iter().map(|name| full(text(name))).collect()
+    }
+}
+
+/// The gateways that `holder` lists, each by its full name.
+pub fn gateways(holder: &Value, namespace: &str) -> Vec<String> {
+    items(&holder["gateways"]).iter().map(|name| full_name(text(name), namespace)).collect()
 }
 
 fn bound(root: &Object) -> Vec<String> {
@@ -94,10 +98,19 @@ fn with_full_gateways(route: &Value, namespace: &str) -> Value {
     route
 }
 
+/// Istio takes a host without a dot for a Service in the VirtualService's own namespace.
+fn hosts(routes: &Object) -> Vec<String> {
+    let full = |host: &str| match host.contains(['.', '*']) {
+        true => host.to_ascii_lowercase(),
+        false => format!("{host}.{}.svc.cluster.local", routes.namespace()),
+    };
+    items(&routes["spec"]["hosts"]).iter().map(text).map(full).collect()
+}
+
 fn share_a_host(one: &Object, other: &Object) -> bool {
     let covers = |wide: &str, host: &str| wide.strip_prefix('*').map_or(wide == host, |end| host.ends_with(end));
-    let theirs = || items(&other["spec"]["hosts"]).iter().map(text);
-    items(&one["spec"]["hosts"]).iter().map(text).any(|own| theirs().any(|host| covers(own, host) || covers(host, own)))
+    let theirs = hosts(other);
+    hosts(one).iter().any(|own| theirs.iter().any(|host| covers(own, host) || covers(host, own)))
 }
 
 /// The paths that `other` takes ahead of a route of `root` that takes everything.

@@ -1,6 +1,6 @@
 //! Splitting the destinations that point at one Service, and joining them again.
 //!
-//! A split destination is a pair: the primary's copy and, right after it, the canary's. Pairs are recognised by their
+//! A split destination is a pair: the Service or its primary copy and, right after it, the canary's copy. Pairs are recognised by their
 //! shape, so the user may edit the VirtualService while it is split.
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,8 @@ use crate::{
         Object,
         json::{count, items, set, text},
     },
-    site::Role,
+    site::{Role, Site},
+    traffic::staging::{Destinations, Layout, Staging},
 };
 
 const PROTOCOLS: [&str; 3] = ["http", "tcp", "tls"];
@@ -61,10 +62,38 @@ impl<'a> Splitter<'a> {
 
     /// The positions at which pairs start.
     pub(super) fn pairs(&self, list: &[Value], from: &str) -> Vec<usize> {
-        let is_pair = |pair: &[Value]| {
-            self.points_at(&pair[0], from, &self.primary) && self.points_at(&pair[1], from, &self.canary)
-        };
+        let is_stable =
+            |entry: &Value| [self.service, &self.primary].iter().any(|name| self.points_at(entry, from, name));
+        let is_pair = |pair: &[Value]| is_stable(&pair[0]) && self.is_canary(&pair[1], from);
         list.windows(2).enumerate().filter(|(_, pair)| is_pair(pair)).map(|(at, _)| at).collect()
+    }
+
+    pub fn is_paired(&self, routes: &Object) -> bool {
+        lists(routes).any(|list| !self.pairs(list, routes.namespace()).is_empty())
+    }
+
+    /// Each distinct destination that is the canary. A proxy has a cluster for each.
+    pub fn canaries(&self, routes: &Object) -> Vec<Value> {
+        let mut all = Vec::new();
+        for entry in lists(routes).flatten().filter(|entry| self.is_canary(entry, routes.namespace())) {
+            if !all.contains(&entry["destination"]) {
+                all.push(entry["destination"].clone());
+            }
+        }
+        all
+    }
+
+    pub fn staging(&self, site: &Site, routes: &Object) -> Staging {
+        Staging::read(site, routes, Layout::of(&Syntax { splitter: self, from: routes.namespace() }, lists(routes)))
+    }
+
+    pub fn stage(&self, site: &Site, routes: &mut Object, staging: Staging) {
+        self.arrange(routes, staging.layout);
+        staging.record(site, routes);
+    }
+
+    fn arrange(&self, routes: &mut Object, layout: Layout) {
+        edit_lists(routes, |list, from| layout.apply(&Syntax { splitter: self, from }, list));
     }
 
     fn record(&self, routes: &Object) -> Option<Record> {
@@ -107,20 +136,21 @@ impl<'a> Splitter<'a> {
     pub fn split(&self, routes: &mut Object, epoch: u32) {
         let mut record = Record { epoch, ..self.record(routes).unwrap_or_default() };
         let mut originals = Vec::new();
-        let was_split = lists(routes).any(|list| !self.pairs(list, routes.namespace()).is_empty());
+        let was_split = self.is_paired(routes);
         edit_lists(routes, |list, from| {
-            if !list.iter().any(|entry| self.points_at(entry, from, self.service)) {
+            let (pairs, syntax) = (self.pairs(list, from), Syntax { splitter: self, from });
+            let is_taken = |at: usize| pairs.contains(&at) || Layout::is_standby(&syntax, list, at);
+            let unsplit = (0..list.len()).filter(|&at| self.points_at(&list[at], from, self.service) && !is_taken(at));
+            let unsplit = Vec::from_iter(unsplit);
+            if unsplit.is_empty() {
                 return;
             }
             originals.push(json!(list));
             let alone = list.len() == 1;
-            for entry in std::mem::take(list) {
-                if self.points_at(&entry, from, self.service) {
-                    let total = if alone { 100 } else { weight(&entry) };
-                    list.extend([moved(&entry, &self.primary, total), moved(&entry, &self.canary, 0)]);
-                } else {
-                    list.push(entry);
-                }
+            for at in unsplit.into_iter().rev() {
+                let total = if alone { 100 } else { weight(&list[at]) };
+                list.insert(at + 1, moved(&list[at], &self.canary, 0));
+                set(&mut list[at], &["weight"], total.into());
             }
         });
         if !was_split {
@@ -163,6 +193,7 @@ impl<'a> Splitter<'a> {
     /// Undoes `split`, and all that was added since.
     pub fn join(&self, routes: &mut Object) {
         self.withdraw(routes, &Extras::default());
+        self.arrange(routes, Layout::default());
         let record = self.record(routes).unwrap_or_default();
         edit_lists(routes, |list, from| {
             let pairs = self.pairs(list, from);
@@ -176,6 +207,34 @@ impl<'a> Splitter<'a> {
             }
         });
         routes.unannotate(&self.key);
+    }
+}
+
+/// The destinations in a VirtualService of the namespace `from`.
+struct Syntax<'a> {
+    splitter: &'a Splitter<'a>,
+    from: &'a str,
+}
+
+impl Destinations for Syntax<'_> {
+    fn service(&self) -> &str {
+        self.splitter.service
+    }
+
+    fn names(&self, destination: &Value, service: &str) -> bool {
+        self.splitter.points_at(destination, self.from, service)
+    }
+
+    fn weight_of(&self, destination: &Value) -> u64 {
+        weight(destination)
+    }
+
+    fn moved(&self, destination: &Value, service: &str, weight: u64) -> Value {
+        moved(destination, service, weight)
+    }
+
+    fn starts(&self, list: &[Value]) -> Vec<usize> {
+        self.splitter.pairs(list, self.from)
     }
 }
 
@@ -258,7 +317,7 @@ mod tests {
     fn other_destinations_keep_their_weights_and_hosts_their_spelling() {
         let mut split = routes(&[json!([to("shop.web.svc.cluster.local", 80), to("shop.other", 20)])]);
         at(&Splitter::new("web", "shop"), &mut split, 25);
-        let copies = ["primary", "canary"].map(|role| format!("shop-{role}.web.svc.cluster.local"));
+        let copies = ["shop", "shop-canary"].map(|name| format!("{name}.web.svc.cluster.local"));
         assert_eq!(
             split["spec"]["http"][0]["route"],
             json!([to(&copies[0], 60), to(&copies[1], 20), to("shop.other", 20)])
@@ -273,7 +332,7 @@ mod tests {
         let added = json!([to("shop", 1), to("cart", 1)]);
         split.0["spec"]["http"].as_array_mut().unwrap().push(json!({"route": added}));
         at(&splitter, &mut split, 10);
-        let expected = json!([to("shop-primary", 90), to("shop-canary", 10), to("cart", 100)]);
+        let expected = json!([to("shop", 90), to("shop-canary", 10), to("cart", 100)]);
         assert_eq!(split["spec"]["http"][1]["route"], expected);
         splitter.join(&mut split);
         assert_eq!(split, routes(&[lone, added]));

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{
     routing,
     rules::{Draft, Found, Scheme, Standing, Syntax, header_filters, idle_backends, under},
+    shared_mesh,
 };
 use crate::{
     api::{Note, Share},
@@ -19,6 +20,8 @@ use crate::{
 const KIND: Kind = Kind::MeshHttpRoute;
 const MESH: &str = "kuma.io/mesh";
 const INJECTION: &str = "kuma.io/sidecar-injection";
+/// Keeps a route in its zone, from Kuma 2.10 on. Otherwise a route in the Service's own namespace is sent to every zone.
+const ZONE_ONLY: (&str, &str) = ("kuma.io/kds-sync", "disabled");
 const PROTOCOLS: [&str; 3] = ["http", "http2", "grpc"];
 
 pub struct Kuma;
@@ -100,7 +103,8 @@ impl Scheme for Kuma {
         let to: Vec<Value> = ports.map(to).collect();
         let mesh = mark(&[&service["metadata"], &namespace_metadata(site)?], MESH).unwrap_or("default").to_owned();
         let spec = json!({"targetRef": {"kind": "Mesh"}, "to": to});
-        let draft = Draft { kind: KIND, name: site.service().into(), labels: vec![(MESH, mesh)], spec };
+        let labels = vec![(MESH, mesh), (ZONE_ONLY.0, ZONE_ONLY.1.into())];
+        let draft = Draft { kind: KIND, name: site.service().into(), labels, spec };
         Ok(Some(Vec::from_iter((!to.is_empty()).then_some(draft))))
     }
 
@@ -148,6 +152,14 @@ impl Scheme for Kuma {
             );
             out.report.warnings.push(Note::new("NoSidecarInjection", message));
         }
-        Ok(())
+        let is_synced = |route: &&Shared| {
+            route.label("kuma.io/policy-role") == Some("producer") && route.label(ZONE_ONLY.0) != Some(ZONE_ONLY.1)
+        };
+        let synced = found.theirs.iter().map(|(_, route)| route).find(is_synced);
+        shared_mesh::inspect_kuma(
+            site,
+            synced.map(|route| format!("{KIND} {}/{}", route.namespace(), route.name())),
+            out,
+        )
     }
 }

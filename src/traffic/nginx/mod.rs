@@ -8,9 +8,10 @@ mod canary;
 mod generated;
 mod inspection;
 
+use jiff::SignedDuration;
 use serde_json::Value;
 
-use super::{ENDPOINT_LAG, Router, Routes, Want, own};
+use super::{Proposal, Router, Routes, Want, own};
 use crate::{
     api::Share,
     object::{
@@ -25,6 +26,9 @@ const PREFIX: &str = "nginx.ingress.kubernetes.io/";
 
 /// When a canary Ingress was made.
 const ADDED: &str = "tidegate.dev/added-at";
+
+/// How long the controller is given to load a new canary Ingress before that gets a share.
+const LOADING: SignedDuration = SignedDuration::from_secs(2);
 
 /// The older way to give a class.
 const CLASS: &str = "kubernetes.io/ingress.class";
@@ -128,8 +132,8 @@ impl Router for Nginx {
             done &= remove(site, ingress, out);
         }
         match want {
-            Want::Prepared | Want::Removed => match Mains::read(site)?.ours {
-                Some(ours) if is_claimed(&ours) => done &= own::cede(KIND, &ours, out),
+            Want::Prepared | Want::Leaving | Want::Removed => match Mains::read(site)?.ours {
+                Some(ours) if is_claimed(&ours) => done &= own::cede(site, KIND, &ours, out),
                 Some(ours) => done &= own::leave(site, KIND, &ours, |_| (), out)?,
                 None => {}
             },
@@ -146,12 +150,29 @@ impl Router for Nginx {
     fn inspect(&self, site: &Site, _workload: &Object, out: &mut Outcome) -> Read<()> {
         inspection::inspect(site, out)
     }
+
+    fn proposals(&self, site: &Site, _service: &Object) -> Read<Vec<Proposal>> {
+        let mains = Mains::read(site)?;
+        let is_free = mains.ours.is_some() || !site.view.exists(KIND, site.namespace, site.service())?;
+        let generated = mains.draft(site).filter(|_| is_free);
+        let mut all = Vec::from_iter(generated.map(|wanted| Proposal { kind: KIND, live: mains.ours.clone(), wanted }));
+        for main in mains.served() {
+            if !site.view.exists(KIND, site.namespace, &canary::name(site, main))? {
+                for share in super::distinct_shares(site) {
+                    let mut wanted = canary::render(site, main, None);
+                    canary::set_share(site, &mut wanted, share);
+                    all.push(Proposal { kind: KIND, live: None, wanted });
+                }
+            }
+        }
+        Ok(all)
+    }
 }
 
 /// An Ingress from a gateway is never deleted here, even if the spec no longer asks for it.
 fn plan_ours(site: &Site, mains: &Mains, out: &mut Outcome) -> Read<bool> {
     Ok(match (&mains.ours, mains.draft(site)) {
-        (Some(live), _) if is_claimed(live) => own::cede(KIND, live, out),
+        (Some(live), _) if is_claimed(live) => own::cede(site, KIND, live, out),
         (None, Some(_)) if site.view.exists(KIND, site.namespace, site.service())? => true,
         (live, Some(wanted)) => out.done(Write::ensure(KIND, live.as_ref(), wanted, "route to the Service")),
         (_, None) => true,
@@ -193,7 +214,7 @@ fn split(site: &Site, live: &[Shared], may_add: bool, share: Share, out: &mut Ou
         let own = live.iter().find(|ingress| ingress.name() == name);
         let mut wanted = canary::render(site, main, own);
         if let Some(own) = own {
-            let due = own.time(ADDED).and_then(|added| added.checked_add(ENDPOINT_LAG).ok());
+            let due = own.time(ADDED).and_then(|added| added.checked_add(LOADING).ok());
             match due.filter(|&due| site.now < due) {
                 Some(due) => {
                     out.wake_at(due);

@@ -4,22 +4,28 @@
 
 mod matches;
 mod narrowed;
+mod neighbours;
 mod pairs;
 mod split;
+mod standby;
 mod steer;
 mod syntax;
 
 use serde_json::Value;
 
-use super::{Router, Routes, Want, own};
+use super::{
+    Proposal, Router, Routes, Want, own,
+    staging::{Layout, Stable},
+};
 use crate::{
     api::{Extra, Note, Share},
     object::{Kind, Object, Shared},
-    release::Intent,
     site::{Outcome, Read, Role, Site, Write, is_claimed},
 };
 pub use matches::under;
+use neighbours::Neighbour;
 use split::Split;
+pub use standby::is_istios;
 use steer::Route;
 pub use steer::Standing;
 pub use syntax::{Syntax, header_filters, is_traefiks};
@@ -128,25 +134,30 @@ impl<S: Scheme> Router for Ruled<S> {
         for (kind, live) in &found.theirs {
             done &= match want {
                 Want::Split(share) => {
-                    self.route(site, *kind, live, Object::clone(live), share, service.is_some()).steer(site, share, out)
+                    let route = self.route(site, *kind, live, share)?;
+                    Route { may_split: service.is_some(), ..route }.steer(site, share, out)
                 }
                 _ => super::shift(*kind, live, Split::new(site, *kind, live).joined(), "give it back", out),
             };
         }
         let share = match want {
-            Want::Prepared | Want::Removed => return Ok(self.let_go(site, &found, out)? && done),
+            Want::Prepared | Want::Leaving | Want::Removed => return Ok(self.let_go(site, &found, want, out)? && done),
             Want::Idle => Share::NONE,
             Want::Split(share) => share,
         };
-        let drafts = service.and_then(|service| out.known(self.0.drafts(site, service, &found))).flatten();
+        // A removal must end whatever the spec asks for.
+        let described = service.filter(|_| !site.intent.leave);
+        let drafts = described.and_then(|service| out.known(self.0.drafts(site, service, &found))).flatten();
         for (kind, live) in &found.ours {
-            done &= self.plan_ours(site, (*kind, live), &found, service.map(|_| drafts.as_deref()), want, out);
+            done &= self.plan_ours(site, (*kind, live), &found, service.map(|_| drafts.as_deref()), want, out)?;
         }
         for draft in drafts.iter().flatten().filter(|draft| !found.has(draft)) {
             if out.known(is_free(site, draft)) == Some(true) {
-                let route = Split::new(site, draft.kind, &draft.render(site, None)).recalled(None);
-                out.done(Write::ensure(draft.kind, None, route, "route to the primary"));
-                done &= share.is_none();
+                let mut route = Split::new(site, draft.kind, &draft.render(site, None));
+                route.staging.layout = Layout::default();
+                route.staging = route.staging.toward(Stable::Primary, site, out);
+                out.done(Write::ensure(draft.kind, None, route.recalled(None), "route to the primary"));
+                done &= want == Want::Split(Share::NONE);
             }
         }
         Ok(done && (share.is_none() || found.all().next().is_some()))
@@ -174,9 +185,47 @@ impl<S: Scheme> Router for Ruled<S> {
                 out.report.warnings.push(Note::new("RouteNotAccepted", message));
             }
         }
-        self.rehearse(site, &routes, out);
-        Ok(())
+        self.rehearse(site, &routes, out)
     }
+
+    fn proposals(&self, site: &Site, service: &Object) -> Read<Vec<Proposal>> {
+        let found = Found::read(site, S::KINDS)?;
+        let mut routes =
+            Vec::from_iter(found.theirs.iter().map(|(kind, live)| (*kind, Some(live.clone()), Object::clone(live))));
+        for draft in self.0.drafts(site, service, &found)?.unwrap_or_default() {
+            let live = found.ours.iter().find(|(kind, live)| draft.is_for(*kind, live)).map(|(_, live)| live);
+            if live.is_some() || is_free(site, &draft)? {
+                routes.push((draft.kind, live.cloned(), draft.render(site, live)));
+            }
+        }
+        let mut all = Vec::new();
+        for share in super::distinct_shares(site) {
+            for (kind, live, route) in &routes {
+                // `inspect` reports a route that can't give the share.
+                let wanted = Split::new(site, *kind, route).giving(share).ok();
+                all.extend(wanted.map(|wanted| Proposal { kind: *kind, live: live.clone(), wanted }));
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// Takes the next step toward sending the stable traffic to the user's Service, and says whether none was left.
+pub fn move_to_service(site: &Site, kind: Kind, route: &mut Object, out: &mut Outcome) -> bool {
+    let mut split = Split::new(site, kind, route);
+    split.staging = split.staging.toward(Stable::Service, site, out);
+    let is_complete = split.staging.layout == Layout::default();
+    if !is_complete {
+        out.waiting_for_proxies(&format!("the backends of {kind} {}/{}", route.namespace(), route.name()));
+    }
+    *route = if is_complete { split.joined() } else { split.staged() };
+    is_complete
+}
+
+/// Only copies of rules can take requests from other routes.
+fn neighbours(site: &Site, kind: Kind, route: &Object, share: Share) -> Read<Vec<Neighbour>> {
+    let is_copied = share.extra == Some(Extra::Matched) || site.spec.policy().session_affinity().is_some();
+    if is_copied && !share.is_none() { neighbours::of(site, kind, route) } else { Ok(Vec::new()) }
 }
 
 fn is_free(site: &Site, draft: &Draft) -> Read<bool> {
@@ -184,23 +233,18 @@ fn is_free(site: &Site, draft: &Draft) -> Read<bool> {
 }
 
 impl<S: Scheme> Ruled<S> {
-    fn route<'a>(
-        &self,
-        site: &Site,
-        kind: Kind,
-        live: &'a Shared,
-        base: Object,
-        share: Share,
-        may_split: bool,
-    ) -> Route<'a> {
-        Route {
+    /// `live`, to be given `share` with no other change.
+    fn route<'a>(&self, site: &Site, kind: Kind, live: &'a Shared, share: Share) -> Read<Route<'a>> {
+        Ok(Route {
             kind,
             live,
-            base,
+            base: Object::clone(live),
             standing: self.0.standing(site, live),
             obstacle: self.0.obstacle(live, share),
-            may_split,
-        }
+            may_split: true,
+            goal: None,
+            neighbours: neighbours(site, kind, live, share)?,
+        })
     }
 
     /// `drafts` is `None` without the Service, and holds `None` if the routes are to stay as they are.
@@ -212,9 +256,9 @@ impl<S: Scheme> Ruled<S> {
         drafts: Option<Option<&[Draft]>>,
         want: Want,
         out: &mut Outcome,
-    ) -> bool {
+    ) -> Read<bool> {
         if is_claimed(live) {
-            return own::cede(kind, live, out);
+            return Ok(own::cede(site, kind, live, out));
         }
         let (may_split, drafts) = (drafts.is_some() || site.owns(live), drafts.flatten());
         let share = if let Want::Split(share) = want { share } else { Share::NONE };
@@ -222,59 +266,120 @@ impl<S: Scheme> Ruled<S> {
         if let (Some(drafts), None) = (drafts, draft) {
             // A route from a gateway goes only once one of another kind has taken its place.
             let is_replaced = drafts.iter().any(|draft| draft.name == live.name() && found.has(draft));
-            if is_replaced || !self.0.is_entrance(site, live) {
-                return own::delete(kind, live, out);
+            if is_replaced {
+                return Ok(own::delete(kind, live, out));
+            }
+            if !self.0.is_entrance(site, live) {
+                return Ok(step_away(site, kind, live, out)
+                    .map_or_else(|| own::delete(kind, live, out), |step| step.is_written));
             }
         }
         // Calling traffic back must not depend on the cluster accepting the rest of a changed spec.
-        let has = Split::new(site, kind, live).share();
-        let is_lowering = has.exceeds(share) || want == Want::Split(Share::NONE);
+        let now = Split::new(site, kind, live);
+        let is_lowering = now.share().exceeds(share) || want == Want::Split(Share::NONE);
         let base = match draft.filter(|_| !is_lowering) {
             Some(draft) => draft.render(site, Some(live)),
-            None if draft.is_none() && !site.owns(live) && want == Want::Idle => return true,
+            None if draft.is_none() && !site.owns(live) && want == Want::Idle => return Ok(true),
             None => own::draft(site, kind, live.name(), Some(live)),
         };
-        let done = self.route(site, kind, live, base, share, may_split).steer(site, share, out);
-        done || (want == Want::Idle && has.is_none())
+        let goal = draft.map(|_| Stable::Primary);
+        let done = Route { base, may_split, goal, ..self.route(site, kind, live, share)? }.steer(site, share, out);
+        if want != Want::Idle {
+            return Ok(done);
+        }
+        let has_arrived = goal.is_none_or(|goal| now.staging.layout.stable == goal);
+        if !has_arrived {
+            out.waiting_for_proxies(&format!("the backends of {kind} {}", live.name()));
+        }
+        Ok(now.share().is_none() && has_arrived)
     }
 
-    fn let_go(&self, site: &Site, found: &Found, out: &mut Outcome) -> Read<bool> {
+    fn let_go(&self, site: &Site, found: &Found, want: Want, out: &mut Outcome) -> Read<bool> {
         let mut done = true;
         for (kind, live) in &found.ours {
             let restore = |route: &mut Object| *route = Split::new(site, *kind, route).joined();
-            done &= match (is_claimed(live), self.0.is_entrance(site, live)) {
-                (true, _) => own::cede(*kind, live, out),
-                (_, true) => own::leave(site, *kind, live, restore, out)?,
-                _ => own::delete(*kind, live, out),
-            };
+            if is_claimed(live) {
+                done &= own::cede(site, *kind, live, out);
+            } else if let Some(step) = (want == Want::Leaving).then(|| step_away(site, *kind, live, out)).flatten() {
+                if !step.has_left {
+                    out.waiting_for_proxies(&format!("the backends of {kind} {}", live.name()));
+                }
+                done &= step.is_written && step.has_left;
+            } else if self.0.is_entrance(site, live) {
+                done &= own::leave(site, *kind, live, restore, out)?;
+            } else {
+                done &= own::delete(*kind, live, out);
+            }
         }
         Ok(done)
     }
 
     /// Tries the steps on paper, so that a route that can't carry them is named before a release starts.
-    fn rehearse(&self, site: &Site, routes: &[(Kind, Object)], out: &mut Outcome) {
-        let intent = Intent { session: Some("0".into()), ..site.intent.clone() };
+    fn rehearse(&self, site: &Site, routes: &[(Kind, Object)], out: &mut Outcome) -> Read<()> {
+        let intent = site.intent.with_any_session();
         let site = &Site { intent: &intent, ..*site };
         // By the third step every kind of rule has been needed.
-        for share in site.spec.policy().steps().iter().take(3).map(|step| step.share) {
+        let shares = Vec::from_iter(site.spec.policy().steps().iter().take(3).map(|step| step.share));
+        let needs_copies = shares.iter().any(|share| share.extra == Some(Extra::Matched))
+            || site.spec.policy().session_affinity().is_some();
+        let left_out = routes.iter().filter(|_| needs_copies).find_map(|(kind, route)| {
+            let rule = Split::new(site, *kind, route).named_rules().first()?.to_string();
+            Some(format!(
+                "rule {rule} of {kind} {}/{} has a name, by which policies attach to it and not to a copy",
+                route.namespace(),
+                route.name()
+            ))
+        });
+        for share in shares {
             let mut given = Share::NONE;
             for (kind, route) in routes {
-                let split =
-                    self.0.obstacle(route, share).map_or_else(|| Split::new(site, *kind, route).giving(share), Err);
-                match split {
+                let neighbours = neighbours(site, *kind, route, share)?;
+                let split = || Split::new(site, *kind, route).beside(&neighbours).giving(share);
+                match self.0.obstacle(route, share).map_or_else(split, Err) {
                     Ok(route) => given = given.union(Split::new(site, *kind, &route).share()),
-                    Err(why) => return out.problem(steer::unsupported(*kind, route, share, &why)),
+                    Err(why) => {
+                        out.problem(steer::unsupported(*kind, route, share, &why));
+                        return Ok(());
+                    }
                 }
             }
             if let Some((kind, route)) = routes.first().filter(|_| share.exceeds(given)) {
-                let why = match share.extra {
-                    Some(Extra::Matched) => {
-                        "none of its requests to the Service can meet trafficRouting.match; correct that"
+                let why = match (share.extra, &left_out) {
+                    (Some(Extra::Matched), Some(left_out)) => {
+                        format!("{left_out}; remove that name, or trafficRouting.match")
                     }
-                    _ => "it gives the Service no weight; raise that",
+                    (Some(Extra::Matched), None) => {
+                        "none of its requests to the Service can meet trafficRouting.match; correct that".into()
+                    }
+                    _ => "it gives the Service no weight; raise that".into(),
                 };
-                return out.problem(steer::unsupported(*kind, route, share, why));
+                out.problem(steer::unsupported(*kind, route, share, &why));
+                return Ok(());
             }
         }
+        if let Some(left_out) = left_out {
+            let message =
+                format!("{left_out}; its requests follow the weight alone, whatever match or sessionAffinity say");
+            out.report.warnings.push(Note::new("RouteLeftOut", message));
+        }
+        Ok(())
     }
+}
+
+/// How far a generated route has got in moving its traffic to the user's Service.
+struct Step {
+    is_written: bool,
+    /// The primary's copy of the Service gets no more traffic.
+    has_left: bool,
+}
+
+/// Queues the next step of that move, or returns `None` if the route can now go.
+fn step_away(site: &Site, kind: Kind, live: &Shared, out: &mut Outcome) -> Option<Step> {
+    let mut split = Split::new(site, kind, live);
+    let has_left = split.staging.layout.stable == Stable::Service;
+    split.staging = split.staging.toward(Stable::Service, site, out);
+    (split.staging.layout != Layout::default()).then(|| {
+        let write = Write::ensure(kind, Some(live), split.recalled(None), "move its traffic to the Service");
+        Step { is_written: out.done(write.map(|write| write.moving_traffic(true))), has_left }
+    })
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{
     matches::{self, Common, common, rank, score},
+    neighbours::Neighbour,
     pairs::Pairs,
 };
 use crate::{
@@ -21,10 +22,19 @@ pub struct Group {
     pub weight: Weight,
 }
 
-/// The rules to put after `rules` for `group`, or why there can be none. `by_score` is for Traefik's ranking.
-pub fn rules(pairs: &Pairs, rules: &[&Value], group: &Group, by_score: bool) -> Result<Vec<Value>, String> {
+/// What decides which rule gets a request.
+pub struct Contenders<'a> {
+    /// The route's own rules, without any of ours.
+    pub rules: Vec<&'a Value>,
+    pub neighbours: &'a [Neighbour],
+    /// Traefik ranks matches by a score.
+    pub by_score: bool,
+}
+
+/// The rules to put after the route's own for `group`, or why there can be none.
+pub fn rules(pairs: &Pairs, all: &Contenders, group: &Group) -> Result<Vec<Value>, String> {
     let mut added = Vec::new();
-    for (index, &rule) in rules.iter().enumerate().filter(|(_, rule)| pairs.are_in(rule)) {
+    for (index, &rule) in all.rules.iter().enumerate().filter(|(_, rule)| pairs.is_copied(rule)) {
         let mut taken = Vec::new();
         for mut base in matches::of(rule) {
             // The API server would fill this in, and the copy would no longer be known by its matches.
@@ -32,7 +42,7 @@ pub fn rules(pairs: &Pairs, rules: &[&Value], group: &Group, by_score: bool) -> 
                 set(&mut base, &["path"], matches::under("/"));
             }
             for condition in &group.conditions {
-                let narrowed = narrow(pairs, rules, index, &base, condition, by_score);
+                let narrowed = narrow(pairs, all, index, &base, condition);
                 let narrowed = narrowed.map_err(|why| format!("its rule at position {index} {why}"))?;
                 taken.extend(narrowed.filter(|narrowed| !taken.contains(narrowed)));
             }
@@ -41,7 +51,6 @@ pub fn rules(pairs: &Pairs, rules: &[&Value], group: &Group, by_score: bool) -> 
         let size = if replaces_prefix(pairs, rule) { 1 } else { usize::MAX };
         for matches in taken.chunks(size) {
             let mut copy = rule.clone();
-            set(&mut copy, &["name"], Value::Null);
             set(&mut copy, &["matches"], matches.into());
             pairs.syntax.edit_backends(&mut copy, |list| pairs.weigh(list, group.weight));
             added.push(copy);
@@ -53,12 +62,12 @@ pub fn rules(pairs: &Pairs, rules: &[&Value], group: &Group, by_score: bool) -> 
 /// The part of `base`, a match of the rule at `index`, that meets `condition`.
 fn narrow(
     pairs: &Pairs,
-    rules: &[&Value],
+    all: &Contenders,
     index: usize,
     base: &Value,
     condition: &Value,
-    by_score: bool,
 ) -> Result<Option<Value>, String> {
+    let rules = &all.rules;
     let narrowed = match common(base, condition) {
         Common::Nothing => return Ok(None),
         Common::Match(narrowed) => narrowed,
@@ -70,13 +79,20 @@ fn narrow(
     if ahead.iter().any(|(_, other)| common(&narrowed, other) == Common::Match(narrowed.clone())) {
         return Ok(None);
     }
-    // Another rule that leads to the Service gets a copy too, which stays ahead.
-    let loses = |(at, other): &&(usize, Value)| {
-        let is_behind = rank(other) < rank(&narrowed) || (by_score && score(other) <= score(&narrowed));
-        !pairs.are_in(rules[*at]) && is_behind && common(&narrowed, other) != Common::Nothing
+    let outranks = |other: &Value| {
+        let is_behind = rank(other) < rank(&narrowed) || (all.by_score && score(other) <= score(&narrowed));
+        is_behind && common(&narrowed, other) != Common::Nothing
     };
-    if let Some((at, _)) = ahead.iter().find(loses) {
+    // A rule that gets a copy too stays ahead by that.
+    if let Some((at, _)) = ahead.iter().find(|(at, other)| !pairs.is_copied(rules[*at]) && outranks(other)) {
         return Err(format!("would take requests from the one at {at}; give the two different paths"));
+    }
+    let loses = |neighbour: &&Neighbour| {
+        let is_ahead = |other: &Value| rank(other) > rank(base) || (neighbour.wins_ties && rank(other) == rank(base));
+        matches::of(&neighbour.rule).iter().any(|other| is_ahead(other) && outranks(other))
+    };
+    if let Some(neighbour) = all.neighbours.iter().find(loses) {
+        return Err(format!("would take requests from {}; give the two different paths", neighbour.route));
     }
     if narrowed == *base {
         return Err("would give the canary all of its requests; add a condition to the match, such as a header".into());

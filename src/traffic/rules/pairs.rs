@@ -8,6 +8,7 @@ use crate::{
     api::Weight,
     object::json::{items, set},
     site::{Role, Site},
+    traffic::staging::Destinations,
 };
 
 /// The highest weight that Gateway API takes.
@@ -30,10 +31,6 @@ impl<'a> Pairs<'a> {
         Pairs { syntax, site, from: from.into(), primary, canary }
     }
 
-    fn names(&self, backend: &Value, service: &str) -> bool {
-        self.syntax.target(backend, &self.from) == Some((service, self.site.namespace))
-    }
-
     pub fn is_service(&self, backend: &Value) -> bool {
         self.names(backend, self.site.service())
     }
@@ -50,6 +47,19 @@ impl<'a> Pairs<'a> {
 
     pub fn are_in(&self, rule: &Value) -> bool {
         !self.starts(self.syntax.backends(rule)).is_empty()
+    }
+
+    /// Whether the rule gets copies for `match` and for cookies. One with a name doesn't: policies attach to a rule by its
+    /// name, which a copy can't share, so the copy's requests would go without authentication or rate limits.
+    pub fn is_copied(&self, rule: &Value) -> bool {
+        self.are_in(rule) && rule["name"].is_null()
+    }
+
+    /// Likewise, for a rule that may not be split yet.
+    pub fn will_be_copied(&self, rule: &Value) -> bool {
+        let leads_here =
+            self.syntax.backends(rule).iter().any(|backend| self.is_service(backend) && weight(backend) > 0);
+        self.is_copied(rule) || (leads_here && rule["name"].is_null())
     }
 
     /// The canary's highest share of any pair.
@@ -129,6 +139,28 @@ impl<'a> Pairs<'a> {
                 filters.retain(|filter| *filter != empty);
             });
         }
+    }
+}
+
+impl Destinations for Pairs<'_> {
+    fn service(&self) -> &str {
+        self.site.service()
+    }
+
+    fn names(&self, backend: &Value, service: &str) -> bool {
+        self.syntax.target(backend, &self.from) == Some((service, self.site.namespace))
+    }
+
+    fn weight_of(&self, backend: &Value) -> u64 {
+        weight(backend)
+    }
+
+    fn moved(&self, backend: &Value, service: &str, weight: u64) -> Value {
+        self.syntax.moved(backend, service, weight)
+    }
+
+    fn starts(&self, list: &[Value]) -> Vec<usize> {
+        Pairs::starts(self, list)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Giving the canary a share of one route, and taking it out again.
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
     matches::{self, Common},
-    narrowed::{self, Group},
+    narrowed::{self, Contenders, Group},
+    neighbours::Neighbour,
     pairs::Pairs,
-    syntax::{Syntax, is_traefiks},
+    standby,
+    syntax::{MAX_RULES, Syntax, is_traefiks},
 };
 use crate::{
     api::{Extra, Share, Weight},
@@ -17,7 +18,11 @@ use crate::{
         json::{digest, fields, text},
     },
     site::{Role, Site},
-    traffic::{self, sticky::Sticky},
+    traffic::{
+        self,
+        staging::{self, Layout, Staging},
+        sticky::Sticky,
+    },
 };
 
 /// The annotation on a split route.
@@ -28,9 +33,9 @@ pub struct Record {
     /// Why the route's controller turned down this epoch's share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused: Option<String>,
-    /// Since when a route that gives nothing has been wanted to give something.
+    /// What the route's controller had against it before it was split, which is therefore not our doing.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub asked: Option<Timestamp>,
+    pub earlier_fault: Option<String>,
     /// The lists of backends as the user wrote them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     original: Vec<Value>,
@@ -55,18 +60,48 @@ pub struct Split<'a> {
     pub record: Option<Record>,
     site: &'a Site<'a>,
     pairs: Pairs<'a>,
-    asked: Option<Timestamp>,
+    /// Where the standby rule was. It is kept out of `route`, and made afresh when the route is written.
+    standby_position: Option<usize>,
+    pub staging: Staging,
+    /// The backends that the proxies have been told of.
+    known: Vec<Value>,
+    neighbours: &'a [Neighbour],
 }
 
 impl<'a> Split<'a> {
     pub fn new(site: &'a Site<'a>, kind: Kind, route: &Object) -> Split<'a> {
-        let (record, pairs) = (route.annotation(&key(site)), Pairs::new(site, Syntax(kind), route.namespace()));
-        Split { route: route.clone(), record: record.map(Record::parse), site, pairs, asked: None }
+        let record = route.annotation(&key(site)).map(Record::parse);
+        let pairs = Pairs::new(site, Syntax(kind), route.namespace());
+        let mut route = route.clone();
+        let (standby_position, standby_rule) = standby::take(&pairs, &mut route).unzip();
+        let known = standby::known(&pairs, &route, standby_rule.as_ref());
+        let layout = Layout::of(&pairs, pairs.syntax.rules(&route).map(|rule| pairs.syntax.backends(rule)));
+        let staging = Staging::read(site, &route, layout);
+        Split { route, record, site, pairs, standby_position, staging, known, neighbours: &[] }
     }
 
-    /// Keeps this time in the record for as long as the canary has nothing.
-    pub fn asked(self, asked: Option<Timestamp>) -> Split<'a> {
-        Split { asked, ..self }
+    /// For a route that is to replace `live`, with `staging` as its next step.
+    pub fn replacing(self, live: &Split, staging: Staging) -> Split<'a> {
+        Split { standby_position: live.standby_position, known: live.known.clone(), staging, ..self }
+    }
+
+    pub fn beside(self, neighbours: &'a [Neighbour]) -> Split<'a> {
+        Split { neighbours, ..self }
+    }
+
+    /// Notes what the controller had against the route, if this is its first split.
+    pub fn found_with(mut self, fault: Option<&str>) -> Split<'a> {
+        if self.record.is_none() {
+            self.record().earlier_fault = fault.map(Into::into);
+        }
+        self
+    }
+
+    /// The names of the rules that lead to the Service and get no copies.
+    pub fn named_rules(&self) -> Vec<&str> {
+        let leads_here =
+            |rule: &&'_ Value| self.pairs.syntax.backends(rule).iter().any(|one| self.pairs.is_service(one));
+        self.rules().filter(leads_here).filter_map(|rule| rule["name"].as_str()).collect()
     }
 
     fn rules(&self) -> impl Iterator<Item = &Value> {
@@ -120,7 +155,8 @@ impl<'a> Split<'a> {
         if !record.cookies.is_empty() {
             self.edit_backends(|pairs, list| pairs.remove_cookies(list, &record.cookies));
         }
-        self.record = Some(Record { epoch: self.site.intent.epoch, original: record.original, ..Record::default() });
+        let Record { original, earlier_fault, .. } = record;
+        self.record = Some(Record { epoch: self.site.intent.epoch, original, earlier_fault, ..Record::default() });
     }
 
     fn record(&mut self) -> &mut Record {
@@ -129,10 +165,29 @@ impl<'a> Split<'a> {
 
     /// The route as the user wrote it, or as they have edited it since.
     pub fn joined(mut self) -> Object {
-        self.strip();
-        let originals = self.record().original.clone();
-        self.edit_backends(|pairs, list| pairs.join(list, &originals));
+        self.join();
         self.route.unannotate(&key(self.site));
+        self.route
+    }
+
+    fn join(&mut self) {
+        self.strip();
+        let originals = std::mem::take(&mut self.record().original);
+        self.edit_backends(|pairs, list| {
+            if Layout::of(pairs, [&list[..]].into_iter()).has_standby {
+                Layout::default().apply(pairs, list);
+            }
+            pairs.join(list, &originals);
+        });
+        staging::forget(self.site, &mut self.route);
+    }
+
+    /// The route as the user wrote it, with only the record of why its controller turned our changes down.
+    pub fn withdrawn(mut self, refused: String) -> Object {
+        self.join();
+        self.record().refused = Some(refused);
+        let record = json!(self.record());
+        self.route.annotate(&key(self.site), Some(record));
         self.route
     }
 
@@ -172,16 +227,37 @@ impl<'a> Split<'a> {
             self.pin(&sticky, &mut groups)?;
         }
         self.add_rules(&groups, &before)?;
-        match self.pairs.syntax.lists(&self.route).into_iter().find_map(|rules| self.pairs.syntax.excess(rules)) {
+        let syntax = self.pairs.syntax;
+        let route = self.stamped();
+        match syntax.lists(&route).into_iter().find_map(|rules| syntax.excess(rules)) {
             Some(limit) => Err(format!("it would have more than {limit}; divide it into several routes")),
-            None => Ok(self.stamped()),
+            None => Ok(route),
         }
     }
 
     fn stamped(mut self) -> Object {
-        self.record().asked = self.asked.filter(|_| self.share().is_none());
         let record = json!(self.record());
         self.route.annotate(&key(self.site), Some(record));
+        self.staged()
+    }
+
+    /// The route with its next layout, its standby rule, and the time from which the proxies learn of what is new.
+    pub fn staged(mut self) -> Object {
+        let layout = self.staging.layout;
+        self.edit_backends(|pairs, list| {
+            if Layout::of(pairs, [&list[..]].into_iter()) != layout {
+                layout.apply(pairs, list);
+            }
+        });
+        // A full route can still be called back. Giving it a share fails for the rule that doesn't fit.
+        let is_full = self.rules().count() >= MAX_RULES && self.share().is_none();
+        let rule = standby::rule(&self.pairs, &self.route).filter(|_| standby::is_istios(&self.route) && !is_full);
+        let known = standby::known(&self.pairs, &self.route, rule.as_ref());
+        self.staging.naming(self.site, &self.known, &known).record(self.site, &mut self.route);
+        if let Some((rule, rules)) = rule.zip(self.pairs.syntax.lists_mut(&mut self.route).pop()) {
+            // It keeps its position, or two Services in one route would take turns at being last.
+            rules.insert(self.standby_position.map_or(rules.len(), |at| at.min(rules.len())), rule);
+        }
         self.route
     }
 
@@ -214,7 +290,12 @@ impl<'a> Split<'a> {
     /// Every copy of a pair sets the cookies, as Traefik keeps one set of filters for each Service.
     fn pin(&mut self, sticky: &Sticky, groups: &mut Vec<Group>) -> Result<(), String> {
         let (cookies, mut added) = (Role::BOTH.map(|role| sticky.set_cookie(role)), true);
-        self.edit_backends(|pairs, list| added &= pairs.add_cookies(list, &cookies));
+        // A rule that doesn't follow the cookie would move each of its clients to the side that happened to answer.
+        self.edit_rules(|pairs, rule| {
+            if pairs.is_copied(rule) {
+                pairs.syntax.edit_backends(rule, |list| added &= pairs.add_cookies(list, &cookies));
+            }
+        });
         self.record().cookies = cookies.into();
         if let Some(testers) = groups.first_mut() {
             // A match on the cookie would outrank one on the query alone.
@@ -236,15 +317,18 @@ impl<'a> Split<'a> {
         let others = fields(&before["metadata"]["annotations"])
             .filter(|(key, _)| key.starts_with(crate::traffic::SPLIT_PREFIX) && **key != own);
         let foreign: Vec<String> = others.flat_map(|(_, record)| Record::parse(text(record)).added).collect();
+        let is_shared = !foreign.is_empty() || syntax.rules(before).any(standby::is_rule);
         let mut digests = Vec::new();
         for (rules, earlier) in syntax.lists_mut(&mut self.route).into_iter().zip(syntax.lists(before)) {
-            let written: Vec<&Value> = rules.iter().filter(|rule| !foreign.contains(&identity(rule))).collect();
-            let added = groups.iter().map(|group| narrowed::rules(&self.pairs, &written, group, is_traefiks(before)));
+            let written = rules.iter().filter(|rule| !foreign.contains(&identity(rule)) && !standby::is_rule(rule));
+            let all =
+                Contenders { rules: written.collect(), neighbours: self.neighbours, by_score: is_traefiks(before) };
+            let added = groups.iter().map(|group| narrowed::rules(&self.pairs, &all, group));
             let added = added.collect::<Result<Vec<_>, _>>()?.concat();
             digests.extend(added.iter().map(identity));
             rules.extend(added);
             // Two Services that each wanted their rules last would take turns for ever.
-            if rules.len() == earlier.len() && rules.iter().all(|rule| earlier.contains(rule)) && !foreign.is_empty() {
+            if rules.len() == earlier.len() && rules.iter().all(|rule| earlier.contains(rule)) && is_shared {
                 *rules = earlier.to_vec();
             }
         }

@@ -1,13 +1,11 @@
 //! The next write to one route, given what its controller says of it.
 
-use jiff::Timestamp;
-
-use super::split::{Record, Split};
+use super::{neighbours::Neighbour, split::Split};
 use crate::{
     api::{Extra, Note, Share},
     object::{Kind, Object, Shared},
     site::{Outcome, Site, Write},
-    traffic,
+    traffic::{self, staging::Stable},
 };
 
 /// What a route's controllers say of its current generation.
@@ -22,7 +20,19 @@ pub enum Standing {
     Doubted(String),
     /// The canary's backend can't be used, so its share of requests fails.
     Unresolved(String),
+    /// It is accepted without some of its rules.
+    PartlyInvalid(String),
     Rejected(String),
+}
+
+impl Standing {
+    /// What is wrong with the route as a whole, whichever backends have a weight.
+    fn fault(&self) -> Option<&str> {
+        match self {
+            Standing::PartlyInvalid(why) | Standing::Rejected(why) => Some(why),
+            _ => None,
+        }
+    }
 }
 
 pub struct Route<'a> {
@@ -35,27 +45,48 @@ pub struct Route<'a> {
     pub obstacle: Option<String>,
     /// The canary's Service is there to point at.
     pub may_split: bool,
+    /// The stable Service that a generated route is to move to.
+    pub goal: Option<Stable>,
+    pub neighbours: Vec<Neighbour>,
 }
 
 impl Route<'_> {
     /// Queues the write that leads toward `share`, and says whether the route has it already. Only a share that is more
     /// than nothing waits for the route's controller.
-    pub fn steer(self, site: &Site, share: Share, out: &mut Outcome) -> bool {
+    pub fn steer(mut self, site: &Site, share: Share, out: &mut Outcome) -> bool {
         let now = Split::new(site, self.kind, self.live);
-        let name = format!("{} {}/{}", self.kind, self.live.namespace(), self.live.name());
-        let record = now.record.as_ref().filter(|record| record.epoch == site.intent.epoch);
-        let asked = record.and_then(|record| record.asked).unwrap_or(site.now);
-        let base = || Split::new(site, self.kind, &self.base).asked((!share.is_none()).then_some(asked));
         if now.record.is_none() && !self.may_split && now.share().is_none() {
             return share.is_none();
         }
-        if let Some(why) = self.refusal(&now, record).filter(|_| !share.is_none()) {
-            out.waiting("RouteNotAccepted", format!("the canary was taken out of {name} again: {why}"));
-            self.write(site, base().recalled(Some(why)), Share::NONE, out);
-            return false;
+        let name = format!("{} {}/{}", self.kind, self.live.namespace(), self.live.name());
+        let earlier_fault = now.record.as_ref().map_or(self.standing.fault(), |record| record.earlier_fault.as_deref());
+        let earlier_fault = earlier_fault.map(str::to_owned);
+        // A rule that was dropped before we came is no reason to hold a release.
+        if matches!(&self.standing, Standing::PartlyInvalid(why) if Some(why) == earlier_fault.as_ref()) {
+            self.standing = Standing::Accepted;
         }
-        // The first write gives nothing, so that any that does is made on a version that an abort will replace.
-        let is_held = share.exceeds(now.share()) && !self.may_raise(site, &now, asked, share, out);
+        let staging = self.goal.map_or(now.staging, |goal| now.staging.toward(goal, site, out));
+        let base = || {
+            let base = Split::new(site, self.kind, &self.base).found_with(earlier_fault.as_deref());
+            base.replacing(&now, staging).beside(&self.neighbours)
+        };
+
+        let is_new_fault = self.standing.fault().is_some_and(|why| Some(why) != earlier_fault.as_deref());
+        if let Some(why) = self.refusal(site, &now, share, is_new_fault) {
+            if !share.is_none() {
+                out.waiting("RouteNotAccepted", format!("the canary was taken out of {name} again: {why}"));
+            }
+            // If the route is at fault with nothing for the canary, the backend itself has to go.
+            let is_backend_at_fault = (is_new_fault && now.share().is_none()) || !now.is_paired();
+            let wanted = match is_backend_at_fault && !site.owns(self.live) {
+                true => base().withdrawn(why),
+                false => base().recalled(Some(why)),
+            };
+            return self.write(site, wanted, Share::NONE, out) && share.is_none();
+        }
+
+        let is_held =
+            self.obstacle.is_none() && share.exceeds(now.share()) && !self.may_raise(site, &now, base(), share, out);
         let next = if is_held { now.share() } else { share };
         let wanted = match self.obstacle.clone() {
             Some(why) => Err(why),
@@ -72,11 +103,17 @@ impl Route<'_> {
         let written = self.write(site, wanted, next, out);
         match &self.standing {
             _ if share.is_none() => written,
-            Standing::Accepted => written && fits && !is_held,
+            Standing::Accepted => {
+                if is_held {
+                    out.waiting_for_proxies(&format!("the canary in {name}"));
+                }
+                written && fits && !is_held
+            }
             Standing::Unheard(why)
             | Standing::Pending(why)
             | Standing::Doubted(why)
             | Standing::Unresolved(why)
+            | Standing::PartlyInvalid(why)
             | Standing::Rejected(why) => {
                 out.waiting("RouteNotAccepted", format!("{name} {why}"));
                 false
@@ -85,19 +122,32 @@ impl Route<'_> {
     }
 
     /// Why what we put into the route does harm. It is not tried again in this epoch, or it would do so again and again.
-    fn refusal(&self, now: &Split, record: Option<&Record>) -> Option<String> {
+    fn refusal(&self, site: &Site, now: &Split, share: Share, is_new_fault: bool) -> Option<String> {
+        let is_in_use = !now.share().is_none() || now.is_extended();
+        let is_split_by_us = now.record.is_some() && now.is_paired() && !site.owns(self.live);
         match &self.standing {
-            Standing::Rejected(why) if now.is_extended() => Some(format!("it {why}")),
-            Standing::Unresolved(why) if !now.share().is_none() => Some(format!("it {why}")),
-            _ => record?.refused.clone(),
+            // No share is given to a route that has any of these, so it has turned bad since.
+            Standing::Rejected(why) | Standing::PartlyInvalid(why) if is_in_use || (is_new_fault && is_split_by_us) => {
+                Some(format!("it {why}"))
+            }
+            // A backend that can't be used fails only its own share, and a canary may have no endpoints yet.
+            Standing::Unresolved(why) | Standing::Doubted(why) if is_in_use => Some(format!("it {why}")),
+            _ => {
+                let record = now.record.as_ref()?;
+                let stays_out = share.is_none() && !now.is_paired();
+                record.refused.clone().filter(|_| record.epoch == site.intent.epoch || stays_out)
+            }
         }
     }
 
-    fn may_raise(&self, site: &Site, now: &Split, asked: Timestamp, share: Share, out: &mut Outcome) -> bool {
-        let due = asked.checked_add(traffic::ENDPOINT_LAG).unwrap_or(site.now);
-        if now.share().is_none() && site.now < due {
-            out.wake_at(due);
-            return false;
+    fn may_raise(&self, site: &Site, now: &Split, base: Split, share: Share, out: &mut Outcome) -> bool {
+        if now.share().is_none() {
+            // The first write gives nothing, so that any that does is made on a version that an abort will replace.
+            let is_fenced = now.record.is_some();
+            let prepared = base.giving(Share::NONE).map(|route| Split::new(site, self.kind, &route).staging);
+            if !is_fenced || prepared.is_ok_and(|staging| !staging.is_known(site, out)) {
+                return false;
+            }
         }
         match self.standing {
             Standing::Accepted => true,

@@ -10,6 +10,9 @@ use crate::{
     },
 };
 
+/// In one HTTPRoute or GRPCRoute.
+pub const MAX_RULES: usize = 16;
+
 /// The syntax of one kind of route.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Syntax(pub Kind);
@@ -97,7 +100,7 @@ impl Syntax {
     pub fn excess(self, rules: &[Value]) -> Option<&'static str> {
         let matches = || rules.iter().map(|rule| items(&rule["matches"]).len());
         let limits = [
-            (rules.len() > 16, "16 rules"),
+            (rules.len() > MAX_RULES, "16 rules"),
             (matches().any(|count| count > 64) || matches().sum::<usize>() > 128, "64 matches in a rule or 128 in all"),
             (rules.iter().any(|rule| self.backends(rule).len() > 16), "16 backends in a rule"),
         ];

@@ -103,5 +103,5 @@ pub fn refusal(pass: &Pass, revision: &Revision) -> Read<Option<String>> {
         // The binding has been deleted, which holds the release. Only a dry run that it could pass may fail it.
         return Ok(None);
     }
-    pass.site.view.dry_run(pass.kind, &copies::render(pass, draft, revision.template(), policy, true))
+    pass.site.view.dry_run(pass.kind, None, &copies::render(pass, draft, revision.template(), policy, true))
 }

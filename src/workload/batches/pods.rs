@@ -151,6 +151,6 @@ pub fn preflight(site: &Site, set: Set, template: &Value) -> Read<Result<(), Str
     let mut pod = Object(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}));
     pod.set(&["spec", "volumes"], volumes);
     // The real pod takes the place of an old one, and its share of the quota.
-    let refusal = site.view.dry_run(Kind::Pod, &pod)?.filter(|refusal| !refusal.contains("exceeded quota"));
+    let refusal = site.view.dry_run(Kind::Pod, None, &pod)?.filter(|refusal| !refusal.contains("exceeded quota"));
     Ok(refusal.map_or(Ok(()), Err))
 }

@@ -22,7 +22,11 @@ pub fn adopt(pass: &Pass, out: &mut Outcome) -> Read<()> {
         }
         return Ok(());
     };
-    let copied = pass.copy_services(out);
+    if pass.primary.is_none() && !is_pointed_at(pass)? && !pass.are_routes_accepted(out) {
+        return Ok(());
+    }
+    let held = pass.service().map_or(Ok(true), |live| service::hold_original(site, live, out));
+    let copied = pass.copy_services(out) & (out.known(held) == Some(true));
     let prepared = give_back(pass, Want::Prepared, out)?;
     let needed = status::available(template).clamp(status::size(template).min(1), status::size(template));
     let is_current = pass.revision.as_ref().map(|revision| &revision.hash) == site.intent.primary.as_ref();
@@ -33,7 +37,7 @@ pub fn adopt(pass: &Pass, out: &mut Outcome) -> Read<()> {
     let unhindered = pass.service.as_ref().is_some_and(|service| service::problem(site, service.as_ref()).is_none())
         && out.report.problem.is_none()
         && is_adoptable(pass, template, out);
-    let commit = ready.is_some() && is_current && copied && prepared && unhindered;
+    let commit = ready.is_some() && is_current && copied && prepared && unhindered && pass.are_routes_accepted(out);
     if let Some(live) = pass.primary.as_ref().filter(|_| ready.is_none()) {
         status::wait_for(site, live, needed, out);
     }

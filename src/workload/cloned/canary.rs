@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Pass, clone, shape, status, worker};
+use super::{Pass, clone, propagation, shape, status, worker};
 use crate::{
     api::{Extra, Share, TrafficRouting},
     object::{Kind, Object, Shared},
@@ -68,13 +68,19 @@ pub fn wanted<'a>(pass: &'a Pass) -> Option<&'a Shared> {
 }
 
 /// The share that is nearest to the intent's and safe now.
-fn safe_share(pass: &Pass, ready: &Ready) -> Share {
+fn safe_share(pass: &Pass, ready: &Ready, out: &mut Outcome) -> Share {
     let (current, intended) = (pass.routes.share, pass.site.intent.share);
     let has = pass.canary.as_ref().map_or(0, |live| status::available(live));
     let share = match wanted(pass) {
         Some(_) if has == 0 => Share::NONE,
         Some(_) if !intended.exceeds(current) => intended,
-        Some(live) if has >= needed(pass, intended) && ready.copied && live.annotation(IDLE).is_none() => intended,
+        Some(live) if has >= needed(pass, intended) && ready.copied && live.annotation(IDLE).is_none() => {
+            if propagation::is_canary_known(pass, live, out) {
+                intended
+            } else {
+                current
+            }
+        }
         Some(_) => current,
         None => Share::NONE,
     };
@@ -98,7 +104,7 @@ pub fn plan(pass: &Pass, ready: Ready, out: &mut Outcome) -> Read<()> {
         worker::plan(pass, out);
         return Ok(());
     }
-    let share = safe_share(pass, &ready);
+    let share = safe_share(pass, &ready, out);
     let want = if pass.canary.is_some() { Want::Split(share) } else { Want::Idle };
     let usable = pass.service().filter(|service| service::problem(site, Some(service)).is_none());
     let routable = usable.filter(|_| ready.copied && ready.can_serve && (ready.selected || !pass.goes_by_pods()));
@@ -147,6 +153,7 @@ pub fn run(pass: &Pass, live: Option<&Shared>, hash: &str, out: &mut Outcome) {
         _ => shape::of(&canary).start(&mut canary, size),
     }
     canary.unannotate(IDLE);
+    propagation::note_ready_pods(pass, live, &mut canary);
     pass.site.stamp(live, &mut canary);
     let purpose = format!("run revision {hash} with {size} replicas");
     out.done(Write::ensure(pass.site.kind(), live, canary, purpose));
@@ -198,8 +205,10 @@ pub fn preflight(pass: &Pass, out: &mut Outcome) {
     if pass.canary.is_some() {
         return;
     }
-    let refusals = [(site.kind(), &canary), (Kind::Pod, &pod)].map(|(kind, one)| site.view.dry_run(kind, one));
+    let refusals = [(site.kind(), &canary), (Kind::Pod, &pod)].map(|(kind, one)| site.view.dry_run(kind, None, one));
+    // A route that would be refused is the policy's fault and not the revision's, so it holds the release.
+    let are_routes_accepted = pass.are_routes_accepted(out);
     if let [Some(workload), Some(pod)] = refusals.map(|refusal| out.known(refusal)) {
-        out.report.preflight = Some(workload.or(pod).map_or(Ok(()), Err));
+        out.report.preflight = workload.or(pod).map(Err).or(are_routes_accepted.then_some(Ok(())));
     }
 }

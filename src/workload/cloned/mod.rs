@@ -5,6 +5,7 @@ mod canary;
 mod clone;
 mod flagger;
 mod primary;
+mod propagation;
 mod removal;
 mod serving;
 mod shape;
@@ -23,7 +24,7 @@ use crate::{
     api::{Note, RoutingProvider},
     object::{Kind, Object, Shared},
     site::{BASELINE, EPOCH, LEFT, OWNER, Outcome, REJECTED, Read, Role, Site},
-    traffic::{Router, Routes},
+    traffic::{self, Router, Routes},
 };
 
 /// On the primary, since when traffic may depend on it.
@@ -128,6 +129,12 @@ impl<'a> Pass<'a> {
         self.site.spec.block.traffic_routing_provider == RoutingProvider::None
     }
 
+    /// Whether the cluster would accept the routes that a release needs. If not, reports why.
+    fn are_routes_accepted(&self, out: &mut Outcome) -> bool {
+        let usable = self.service().filter(|service| service::problem(self.site, Some(service)).is_none());
+        usable.is_none_or(|service| traffic::are_accepted(self.site, self.router, service, out))
+    }
+
     /// Whether someone else has a name that we need.
     fn conflict(&self) -> Read<Option<Note>> {
         let site = self.site;
@@ -142,6 +149,7 @@ impl<'a> Pass<'a> {
             for role in Role::BOTH {
                 named.push((Kind::Service, site.get(Kind::Service, &role.service(site.service()))?));
             }
+            named.push((Kind::Service, site.get(Kind::Service, &service::holder_name(site))?));
         }
         let foreign = named.into_iter().find_map(|(kind, object)| Some((kind, object.filter(|one| !site.owns(one))?)));
         Ok(foreign.map(|(kind, object)| site.name_taken(kind, &object)))

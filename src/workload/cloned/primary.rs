@@ -1,6 +1,8 @@
 //! The primary: its revision and its size.
 
-use super::{BASELINE, LEFT, Pass, REJECTED, SERVING, SWITCHED, clone, removal::RETIRING, shape, status, template};
+use super::{
+    BASELINE, LEFT, Pass, REJECTED, SERVING, SWITCHED, clone, propagation, removal::RETIRING, shape, status, template,
+};
 use crate::{
     api::{Labels, Note},
     object::Object,
@@ -113,6 +115,7 @@ pub fn plan(pass: &Pass, mode: Mode, out: &mut Outcome) {
         } else if runs_it && !out.report.healthy && pass.canary.is_none() && site.intent.hold_size {
             status::wait_for(site, live, status::size(live), out);
         }
+        out.report.rolled &= propagation::is_primary_known(pass, out.report.rolled, &mut wanted, out);
     }
     site.stamp(live, &mut wanted);
     let purpose = format!("run revision {hash} with {} replicas", status::size(&wanted));

@@ -91,7 +91,12 @@ fn keep_primary(pass: &Pass, out: &mut Outcome) -> Read<()> {
 /// Gives the user's objects back, and deletes ours once traffic has left them.
 pub fn clear(pass: &Pass, out: &mut Outcome) -> Read<()> {
     let site = pass.site;
-    let routes = if pass.primary.is_some() { Want::Prepared } else { Want::Removed };
+    let routes = match &pass.primary {
+        // With a canary, or a primary that fails, waiting for the proxies would only prolong the harm.
+        Some(primary) if status::available(primary) > 0 && pass.canary.is_none() => Want::Leaving,
+        Some(_) => Want::Prepared,
+        None => Want::Removed,
+    };
     if !give_back(pass, routes, out)? {
         return Ok(());
     }

@@ -37,12 +37,13 @@ impl Pass<'_> {
         let driven =
             self.primary.is_some() && self.autoscalers.as_ref().is_some_and(|all| all.plan(self.site, drive, out));
         let parked = template::park(self, selected && can_serve, out);
+        let released = !parked || !self.site.has_service() || service::release_original(self.site, out) == Ok(true);
         // Parking waits for the primary's pods, and a change must not: it may be the fix.
         let changed = self.revision.as_ref().is_some_and(|revision| Some(&revision.hash) != intent.primary.as_ref());
         // A re-applied selector would reach the template's pods for as long as it has any.
         out.report.rolled &= !has_pods(self.template());
         out.report.adopted =
-            (parked || (changed && template::shortfall(self).is_some())) && driven && selected && copied;
+            (parked || (changed && template::shortfall(self).is_some())) && driven && selected && copied && released;
 
         let kept = self.keep_revisions(out);
         out.known(kept);

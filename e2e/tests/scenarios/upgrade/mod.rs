@@ -4,7 +4,13 @@
 
 mod record;
 
-use crate::{batches::stateful_set, common::*, drill::*, member::*};
+use crate::{
+    batches::stateful_set,
+    common::*,
+    drill::*,
+    istio::{lifecycle::Routes, *},
+    member::*,
+};
 
 const RELEASE: &str = "0.1.0";
 
@@ -17,13 +23,6 @@ enum State {
     Rejected,
     /// `shop:v2` serves, and `undo` leads back to `shop:v1`.
     Succeeded,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Routes {
-    Generated,
-    Own,
-    HttpRoute,
 }
 
 #[derive(Clone, Copy)]
@@ -56,16 +55,16 @@ macro_rules! cases {
 }
 
 cases! {
-    deployment_idle: Deployment, Idle, Generated;
-    deployment_idle_http_route: Deployment, Idle, HttpRoute;
-    deployment_releasing: Deployment, Releasing, Generated;
-    deployment_releasing_own_routes: Deployment, Releasing, Own;
-    deployment_rejected: Deployment, Rejected, Generated;
-    deployment_succeeded: Deployment, Succeeded, Generated;
-    stateful_set_idle: StatefulSet, Idle, Generated;
-    stateful_set_releasing: StatefulSet, Releasing, Generated;
-    stateful_set_rejected: StatefulSet, Rejected, Generated;
-    stateful_set_succeeded: StatefulSet, Succeeded, Generated;
+    deployment_idle: Deployment, Idle, GeneratedVirtualService;
+    deployment_idle_http_route: Deployment, Idle, GeneratedHttpRoute;
+    deployment_releasing: Deployment, Releasing, GeneratedVirtualService;
+    deployment_releasing_own_routes: Deployment, Releasing, OwnVirtualService;
+    deployment_rejected: Deployment, Rejected, GeneratedVirtualService;
+    deployment_succeeded: Deployment, Succeeded, GeneratedVirtualService;
+    stateful_set_idle: StatefulSet, Idle, GeneratedVirtualService;
+    stateful_set_releasing: StatefulSet, Releasing, GeneratedVirtualService;
+    stateful_set_rejected: StatefulSet, Rejected, GeneratedVirtualService;
+    stateful_set_succeeded: StatefulSet, Succeeded, GeneratedVirtualService;
 }
 
 /// A ConfigMap, the workload that reads it, and the Service.
@@ -135,15 +134,18 @@ async fn until_running(stage: &Stage, objects: &[Value]) -> Result<Vec<Value>> {
 async fn upgrade(case: Case) -> Result<()> {
     let dir = repository().join("e2e/fixtures").join(RELEASE);
     let fixture: Value = serde_json::from_slice(&std::fs::read(dir.join(format!("{}.json", case.name)))?)?;
-    let stage = stage(&case.namespace(), &["eu-1"]).await?;
+    let stage = with_proxies(&case.namespace(), &["eu-1"]).await?;
     let member = stage.members[0];
-    member.install(Crds::GatewayApi).await?;
     stage.set_role(member, &dir.join("member.yaml")).await?;
     restore(member, items(&fixture["member"])).await?;
     restore(stage.hub(), items(&fixture["hub"])).await?;
     let pods = until_running(&stage, items(&fixture["member"])).await?;
-    until_served(member, &Target::new(&stage.namespace, "shop", 8080)).await?;
-    let traffic = stage.traffic()?;
+    let (mut gateway, _) = case.routes.set_up(&stage);
+    gateway.retain(|object| object["kind"] == "Gateway");
+    let mut targets = vec![in_mesh(&stage).scoped()];
+    // A workload that is updated in place has no route of tidegate's.
+    targets.extend((case.kind == "Deployment").then(|| at_gateway(&stage)));
+    let traffic = serving_to(&stage, &gateway, &targets).await?;
 
     let stored = stage.status().await?;
     let _controller = stage.controller(&[]).await?;
@@ -161,25 +163,19 @@ async fn upgrade(case: Case) -> Result<()> {
             assert_eq!(traffic.all().to_image(V1), traffic.all().total());
             release += 1;
             stage.apply(member, &manifests(case, V3)[..2]).await?;
-            if case.routes == Routes::HttpRoute {
-                stage.until_status("the release", |status| status["release"]["number"] == release).await?;
-                stage.tidegate(&["promote", "shop", "--full"]).await?;
-                stage.until_phase(release, "Succeeded").await?;
-            } else {
-                until_baking(&stage, release).await?;
-                promote(&stage, release).await?;
-            }
-            traffic.expect_only(V3).await?;
+            until_baking(&stage, release).await?;
+            promote(&stage, release).await?;
+            until_only(&traffic, V3).await?;
         }
         State::Releasing => {
             until_checks_pass(&stage, 1).await?;
             promote(&stage, release).await?;
-            traffic.expect_only(V2).await?;
+            until_only(&traffic, V2).await?;
         }
-        State::Succeeded => traffic.expect_only(V2).await?,
+        State::Succeeded => until_only(&traffic, V2).await?,
     }
     give(&stage, "undo", &[]).await?;
     stage.until_phase(release + 1, "RolledBack").await?;
-    traffic.expect_only(V1).await?;
+    until_only(&traffic, V1).await?;
     traffic.expect_no_loss(None)
 }

@@ -8,8 +8,12 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::{Case, Routes, State, manifests, until_parked};
-use crate::{common::*, member::*};
+use super::{Case, State, manifests, until_parked};
+use crate::{
+    common::*,
+    istio::{GATEWAY, with_proxies},
+    member::*,
+};
 
 const HUB_KINDS: [&str; 2] = ["Application", "Rollout"];
 
@@ -33,6 +37,7 @@ async fn dump(stage: &Stage, cluster: &Cluster, kinds: &[&str]) -> Result<Vec<Va
     }
     // A Deployment makes its pods again, but only the pods themselves say how far a StatefulSet has got.
     objects.retain(|one| one["kind"] != "Pod" || one["metadata"]["ownerReferences"][0]["kind"] == "StatefulSet");
+    objects.retain(|one| name(one) != GATEWAY);
     for pod in objects.iter_mut().filter(|one| one["kind"] == "Pod") {
         *pod = merged(pod.take(), json!({"metadata": {"managedFields": null}, "status": null}));
     }
@@ -40,18 +45,15 @@ async fn dump(stage: &Stage, cluster: &Cluster, kinds: &[&str]) -> Result<Vec<Va
 }
 
 async fn record(case: Case, dir: &Path) -> Result<()> {
-    let stage = stage(&case.namespace(), &["eu-1"]).await?;
+    let stage = with_proxies(&case.namespace(), &["eu-1"]).await?;
     let member = stage.members[0];
-    member.install(Crds::GatewayApi).await?;
-    let mut objects = manifests(case, V1);
-    if case.routes == Routes::Own {
-        let http = json!([{"route": [{"destination": {"host": "shop"}}]}]);
-        objects.push(virtual_service("shop", json!({"hosts": ["shop"], "http": http})));
+    let (mut objects, mut block) = case.routes.set_up(&stage);
+    if case.kind != "Deployment" {
+        (objects, block) = (Vec::new(), json!({}));
     }
-    let _traffic = serving(&stage, &objects).await?;
-    let provider = if case.routes == Routes::HttpRoute { "gatewayapi" } else { "istio" };
-    let block =
-        json!({"trafficRoutingProvider": provider, "workload": {"kind": case.kind}, "rolloutPolicy": endless_bake()});
+    let _traffic = serving(&stage, &[objects, manifests(case, V1)].concat()).await?;
+    let policy = merged(endless_bake(), json!({"drainSeconds": 4}));
+    let block = merged(block, json!({"workload": {"kind": case.kind}, "rolloutPolicy": policy}));
     let controller = adopt_with(&stage, application_with(block)).await?;
     until_parked(&stage, case).await?;
     if case.state != State::Idle {

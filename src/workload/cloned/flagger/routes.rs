@@ -11,6 +11,7 @@ use crate::{
         json::{at, covers, fields, items, set, text},
     },
     site::{Outcome, Read, Role, Site, Write, is_claimed},
+    traffic,
 };
 
 /// On a VirtualService that was there before Flagger, its spec at the time.
@@ -39,31 +40,35 @@ pub fn point_at_service(site: &Site, out: &mut Outcome) -> Read<bool> {
     if !keep_traffic_policy(site, out)? {
         return Ok(false);
     }
+    let canary = Role::Canary.service(site.service());
     let mut done = true;
     for layout in &LAYOUTS {
         let Some(live) = site.get(layout.kind, site.service())? else { continue };
         let mut wanted = Object::clone(&live);
-        for list in layout.rules {
-            let rules = wanted.0.get_mut("spec").and_then(|spec| spec.get_mut(list)).and_then(Value::as_array_mut);
-            let Some(rules) = rules else { continue };
-            let before = rules.clone();
-            rules.iter_mut().for_each(|rule| join(site, layout, rule));
-            if *rules != before {
-                drop_narrower(rules);
-            }
+        lists(layout, &mut wanted).flatten().for_each(|rule| pair(site, layout, rule));
+        let is_paired =
+            |rule: &Value| items(&rule[layout.destinations]).iter().any(|one| *at(one, layout.name) == canary);
+        if !lists(layout, &mut wanted).flatten().any(|rule| is_paired(rule)) {
+            done &= out.edit(layout.kind, &live, wanted, "point it at the Service");
+            continue;
         }
-        if wanted != *live {
-            // If Git has a route by this name, Flux has not applied it since Flagger came, and it may be long out of date.
-            let unpaused = without_pauses(&wanted);
-            if !is_claimed(&unpaused) && live.annotation(OVERWRITTEN).is_none() {
-                let generated = layout.kind == Kind::VirtualService && is_described(site, &unpaused);
-                wanted =
-                    if generated { site.draft(layout.kind, site.service(), Some(&unpaused.into())) } else { unpaused };
-            }
+        if !traffic::move_to_service(site, layout.kind, &mut wanted, out) {
+            out.edit(layout.kind, &live, wanted, "move its traffic to the Service");
+            done = false;
+            continue;
+        }
+        for rules in lists(layout, &mut wanted) {
+            rules.iter_mut().for_each(|rule| tidy(site, layout, rule));
+            drop_narrower(rules);
+        }
+        // If Git has a route by this name, Flux has not applied it since Flagger came, and it may be long out of date.
+        let unpaused = without_pauses(&wanted);
+        if !is_claimed(&unpaused) && live.annotation(OVERWRITTEN).is_none() {
+            let generated = layout.kind == Kind::VirtualService && is_described(site, &unpaused);
+            wanted = if generated { site.draft(layout.kind, site.service(), Some(&unpaused.into())) } else { unpaused };
         }
         done &= out.edit(layout.kind, &live, wanted, "point it at the Service");
     }
-    let canary = Role::Canary.service(site.service());
     for ingress in site.view.mentioning(Kind::Ingress, &canary)?.iter().filter(|one| is_canary_ingress(site, one)) {
         done &= out.done(Write::delete(Kind::Ingress, ingress));
     }
@@ -76,15 +81,41 @@ fn without_pauses(object: &Object) -> Object {
     object
 }
 
-fn join(site: &Site, layout: &Layout, rule: &mut Value) {
+/// Each list of rules in a route.
+fn lists<'a>(layout: &Layout, route: &'a mut Object) -> impl Iterator<Item = &'a mut Vec<Value>> {
+    let spec = route.0.get_mut("spec").and_then(Value::as_object_mut).into_iter().flatten();
+    spec.filter(|(field, _)| layout.rules.contains(&field.as_str())).filter_map(|(_, rules)| rules.as_array_mut())
+}
+
+/// Gives all of a rule that leads to the copies to the primary, and names the canary after it with nothing.
+fn pair(site: &Site, layout: &Layout, rule: &mut Value) {
     let [primary, canary] = Role::BOTH.map(|role| role.service(site.service()));
     let destinations = items(&rule[layout.destinations]);
     let is_copy = |one: &Value| [&primary, &canary].iter().any(|name| at(one, layout.name) == *name);
-    let Some(mut joined) = destinations.first().filter(|_| destinations.iter().all(is_copy)).cloned() else { return };
-    set(&mut joined, layout.name, site.service().into());
-    // What a destination adds is the cookie that pins a caller to it.
-    ["weight", "headers", "filters"].into_iter().for_each(|field| set(&mut joined, &[field], Value::Null));
-    set(rule, &[layout.destinations], json!([joined]));
+    let Some(first) = destinations.first().filter(|_| destinations.iter().all(is_copy)) else { return };
+    let to = |name: &str, weight: u32| {
+        let mut destination = first.clone();
+        set(&mut destination, layout.name, name.into());
+        set(&mut destination, &["weight"], weight.into());
+        // What a destination adds is the cookie that pins a caller to it.
+        ["headers", "filters"].into_iter().for_each(|field| set(&mut destination, &[field], Value::Null));
+        destination
+    };
+    let pair = json!([to(&primary, 100), to(&canary, 0)]);
+    set(rule, &[layout.destinations], pair);
+}
+
+/// Takes the last of the canary out of a rule whose traffic has moved to the Service.
+fn tidy(site: &Site, layout: &Layout, rule: &mut Value) {
+    let canary = Role::Canary.service(site.service());
+    let mut destinations = items(&rule[layout.destinations]).to_vec();
+    destinations.retain(|one| *at(one, layout.name) != canary);
+    if let [only] = &mut destinations[..]
+        && at(only, layout.name) == site.service()
+    {
+        set(only, &["weight"], Value::Null);
+        set(rule, &[layout.destinations], destinations.into());
+    }
     if rule["mirror"]["host"] == canary {
         ["mirror", "mirrorPercentage"].into_iter().for_each(|field| set(rule, &[field], Value::Null));
     }

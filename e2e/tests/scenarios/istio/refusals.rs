@@ -1,0 +1,140 @@
+//! Routes that would be refused, or would not work, are named before anything depends on them.
+
+use super::*;
+use crate::drill::*;
+
+/// `trafficRouting` that istiod's webhook refuses.
+fn refused_by_istiod() -> [Value; 5] {
+    [
+        json!({"hosts": ["*.a.test", "x.a.test"]}),
+        json!({"retries": {"attempts": 0, "perTryTimeout": "1s"}}),
+        json!({"headers": {"request": {"set": {"x-share": "50%"}}}}),
+        json!({"corsPolicy": {"allowMethods": ["get"]}}),
+        json!({"match": [{"headers": {"x-tester": {"regex": "a{1001}"}}}]}),
+    ]
+}
+
+/// Stands in for the webhook, and refuses the same five.
+async fn refuse_them(stage: &Stage) -> Result<()> {
+    let (member, namespace) = (stage.members[0], &stage.namespace);
+    let is_refused = "'*.a.test' in object.spec.hosts || object.spec.http.exists(route, has(route.retries) || \
+        has(route.headers) || has(route.corsPolicy) || (has(route.match) && route.match.exists(one, has(one.headers))))";
+    let rule = json!({"apiGroups": ["networking.istio.io"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["virtualservices"]});
+    let policy = json!({
+        "matchConstraints": {
+            "resourceRules": [rule],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        },
+        "validations": [{"expression": format!("!({is_refused})"), "message": "configuration is invalid"}],
+    });
+    let binding = json!({"policyName": namespace, "validationActions": ["Deny"]});
+    let objects = [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)]
+        .map(|(kind, spec)| object("admissionregistration.k8s.io/v1", kind, namespace, json!({"spec": spec})));
+    stage.apply(member, &objects).await?;
+    let file = stage.dir.join("refused.json");
+    let http = json!([{"route": [{"destination": {"host": "shop"}}]}]);
+    std::fs::write(&file, virtual_service("probe", json!({"hosts": ["*.a.test"], "http": http})).to_string())?;
+    eventually("the policy to take effect", PATIENCE, || async {
+        let tried =
+            member.kubectl(&["-n", namespace, "create", "--dry-run=server", "-f", &file.to_string_lossy()]).await;
+        ensure!(tried.as_ref().is_err_and(|error| error.to_string().contains("configuration is invalid")), "{tried:?}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_route_that_the_cluster_refuses_touches_nothing_and_never_holds_up_a_removal() -> Result<()> {
+    let stage = with_proxies("refused-routes", &["eu-1"]).await?;
+    let member = stage.members[0];
+    if !stage.lab.has_real_istio() {
+        refuse_them(&stage).await?;
+    }
+    let traffic = serving_to(&stage, &workload(V1), &[in_mesh(&stage).scoped()]).await?;
+    let untouched = live(&stage, "Service", "shop").await?;
+    let _controller = stage.controller(&[]).await?;
+    let with = |routing: &Value| patient(&stage, merged(json!({"trafficRouting": routing}), endless_bake()));
+    for routing in refused_by_istiod() {
+        stage.apply(stage.hub(), &[application(with(&routing))]).await?;
+        until_condition(&stage, "RouteRefused", &["VirtualService refused-routes/shop"]).await?;
+        assert_eq!(live(&stage, "Service", "shop").await?, untouched, "{routing}");
+        ensure!(member.find("Deployment", &stage.namespace, "shop-primary").await?.is_none(), "{routing}");
+        remove(&stage).await?;
+    }
+    expect_no_trace(&stage, member).await?;
+
+    // After adoption, a refused route holds the wave.
+    let [_, _, on_every_route, _, on_a_step] = refused_by_istiod();
+    stage.apply(stage.hub(), &[application(with(&json!({})))]).await?;
+    stage.until_phase(0, "Ready").await?;
+    set_policy(&stage, with(&on_a_step)).await?;
+    stage.set_image(V2).await?;
+    until_hold(&stage, 1, "RouteRefused", "all").await?;
+    expect_no_canary(&stage, "eu-1").await?;
+
+    // In mid-release it stops neither the rollback nor the removal, which leaves the primary serving.
+    set_policy(&stage, with(&json!({}))).await?;
+    until_baking(&stage, 1).await?;
+    set_policy(&stage, with(&on_every_route)).await?;
+    remove(&stage).await?;
+    expect_no_canary(&stage, "eu-1").await?;
+    until_only(&traffic, V1).await?;
+    traffic.expect_no_loss(None)
+}
+
+#[tokio::test]
+async fn a_reference_grant_that_leaves_out_the_canary_holds_the_release() -> Result<()> {
+    const EDGE: &str = "grants-edge";
+    let stage = with_proxies("grants", &["eu-1"]).await?;
+    let member = stage.members[0];
+    member.create_namespace(EDGE, &[]).await?;
+    member.follow_http_routes(EDGE).await?;
+    let grant = |names: &[&str]| {
+        let to = Vec::from_iter(names.iter().map(|name| json!({"group": "", "kind": "Service", "name": name})));
+        let from = json!([{"group": "gateway.networking.k8s.io", "kind": "HTTPRoute", "namespace": EDGE}]);
+        object("gateway.networking.k8s.io/v1beta1", "ReferenceGrant", "edge", json!({"spec": {"from": from, "to": to}}))
+    };
+    let spec = json!({
+        "parentRefs": [{"name": GATEWAY, "namespace": "grants"}],
+        "rules": [{"backendRefs": [{"name": "shop", "namespace": "grants", "port": 8080}]}],
+    });
+    let route = json!({"metadata": {"namespace": EDGE}, "spec": spec});
+    let route = object("gateway.networking.k8s.io/v1", "HTTPRoute", "site", route);
+    let objects = [vec![kubernetes_gateway(&stage), grant(&["shop", "shop-canary"]), route], workload(V1)].concat();
+    let outside = Target::new(EDGE, &public_host(&stage), 80).gateway(&format!("grants/{GATEWAY}")).scoped();
+    let traffic = serving_to(&stage, &objects, &[outside]).await?;
+    let block = json!({"trafficRoutingProvider": "gatewayapi", "rolloutPolicy": patient(&stage, endless_bake())});
+    let _controller = adopt_with(&stage, application_with(block)).await?;
+
+    stage.apply_to_members(&[grant(&["shop"])]).await?;
+    until_condition(&stage, "ReferenceGrantMissing", &["HTTPRoute grants-edge/site", "shop-canary"]).await?;
+    stage.set_image(V2).await?;
+    until_hold(&stage, 1, "ReferenceGrantMissing", "all").await?;
+    stage.apply_to_members(&[grant(&["shop", "shop-canary"])]).await?;
+    until_served_by(&traffic, "eu-1", "canary", V2).await?;
+    traffic.expect_no_loss(None)
+}
+
+#[tokio::test]
+async fn a_mesh_that_spans_clusters_is_found_without_being_declared() -> Result<()> {
+    // The signs count for the whole cluster, so no other test may see them.
+    let mut stage = Stage::with_own_hub("found-mesh", &[], &[]).await?;
+    let hub = stage.hub();
+    stage.prepare(hub).await?;
+    stage.members.push(hub);
+    let labelled = |labels: Value| json!({"metadata": {"labels": labels}});
+    let remote = object("v1", "Secret", "istio-remote-secret-us", labelled(json!({"istio/multiCluster": "true"})));
+    let east_west =
+        merged(labelled(json!({"topology.istio.io/network": "eu"})), json!({"spec": {"ports": [{"port": 15443}]}}));
+    let east_west = object("v1", "Service", "istio-eastwestgateway", east_west);
+    stage.deploy(&[vec![remote, east_west], workload(V1)].concat()).await?;
+    let _controller = stage.controller(&[]).await?;
+    let local = merged(rollout(json!({})), json!({"spec": {"destination": null}}));
+    stage.apply(hub, std::slice::from_ref(&local)).await?;
+    until_condition(&stage, "SharedMesh", &["Secret found-mesh/istio-remote-secret-us", "clusterLocal"]).await?;
+    hub.delete("Secret", &stage.namespace, "istio-remote-secret-us").await?;
+    until_condition(&stage, "SharedMesh", &["Service found-mesh/istio-eastwestgateway"]).await?;
+    ensure!(hub.find("Deployment", &stage.namespace, "shop-primary").await?.is_none(), "it was adopted");
+    stage.apply(hub, &[merged(local, json!({"spec": {"clusterLocal": true}}))]).await?;
+    stage.until_phase(0, "Ready").await.map(drop)
+}

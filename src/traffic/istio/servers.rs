@@ -1,0 +1,78 @@
+//! The port on which a gateway takes TCP for the Service. A gateway chooses a TCP route by the port of its own server,
+//! which need not be the Service's.
+
+use serde_json::Value;
+
+use super::{MESH, setting};
+use crate::{
+    api::some_of,
+    object::{
+        Kind, Object,
+        json::{count, items, text},
+    },
+    site::{Read, Site},
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Server {
+    Tcp(u32),
+    /// It has a server for HTTP, and the Service's port may carry that.
+    Http,
+    /// Why no server can be chosen.
+    Unusable(String),
+}
+
+/// `gateway` is a name from `trafficRouting.gateways`. `is_opaque` says that the Service's port is not for HTTP.
+pub fn choose(site: &Site, gateway: &str, is_opaque: bool) -> Read<Server> {
+    let full = setting::full_name(gateway, site.namespace);
+    let (namespace, name) = full.split_once('/').unwrap_or((site.namespace, MESH));
+    let live = site.view.get(Kind::IstioGateway, namespace, name)?;
+    let servers = live.as_ref().map_or(&[][..], |live| items(&live["spec"]["servers"]));
+    let mut ports =
+        Vec::from_iter(servers.iter().filter(|one| takes_tcp(one)).map(|one| count(&one["port"]["number"])));
+    ports.sort_unstable();
+    ports.dedup();
+    let own = site.spec.block.port;
+    if !is_opaque && (ports.is_empty() || servers.iter().any(takes_http)) {
+        return Ok(Server::Http);
+    }
+    let why = match ports[..] {
+        _ if ports.contains(&own) => return Ok(Server::Tcp(own)),
+        [] if live.is_none() => "does not exist".into(),
+        [] => "has no TCP server".into(),
+        [only] => match rival(site, &full, name, only)? {
+            None => return Ok(Server::Tcp(only)),
+            Some(rival) => format!("has one TCP server, on port {only}, which VirtualService {rival} routes"),
+        },
+        _ => format!("has TCP servers on ports {}, and none on {own}", some_of(ports.iter().map(u32::to_string))),
+    };
+    Ok(Server::Unusable(format!("Gateway {full} {why}")))
+}
+
+fn takes_http(server: &Value) -> bool {
+    ["HTTP", "HTTPS", "HTTP2", "GRPC", "GRPC-WEB"].contains(&&*text(&server["port"]["protocol"]).to_ascii_uppercase())
+}
+
+/// A TLS server that ends the encryption follows TCP routes too.
+fn takes_tcp(server: &Value) -> bool {
+    match &*text(&server["port"]["protocol"]).to_ascii_uppercase() {
+        "TCP" | "MONGO" | "MYSQL" | "REDIS" => true,
+        "TLS" => !matches!(text(&server["tls"]["mode"]), "" | "PASSTHROUGH" | "AUTO_PASSTHROUGH"),
+        _ => false,
+    }
+}
+
+/// A VirtualService of the user's with a TCP route for this port of the gateway. Of two, only the older gets traffic.
+fn rival(site: &Site, gateway: &str, name: &str, port: u32) -> Read<Option<String>> {
+    let takes_port = |route: &Value| {
+        let entries = items(&route["match"]);
+        entries.is_empty() || entries.iter().any(|entry| [0, port].contains(&count(&entry["port"])))
+    };
+    let is_rival = |routes: &Object| {
+        (routes.namespace(), routes.name()) != (site.namespace, site.service())
+            && setting::gateways(&routes["spec"], routes.namespace()).iter().any(|own| own == gateway)
+            && items(&routes["spec"]["tcp"]).iter().any(takes_port)
+    };
+    let found = site.view.mentioning(Kind::VirtualService, name)?.into_iter().find(|routes| is_rival(routes));
+    Ok(found.map(|routes| format!("{}/{}", routes.namespace(), routes.name())))
+}
