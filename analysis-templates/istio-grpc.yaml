@@ -1,7 +1,8 @@
 # A failed gRPC call usually has HTTP status 200, so its own status is read too.
 # The success rate is the worse of two reports: the caller's, which has the requests that never reached a pod, and that of
 # the pod's own sidecar, which has the attempts that were retried. A sidecar reports under the oldest Service that selects
-# its pod, so its series are picked by workload. Code 0 means that no response was sent.
+# its pod, so its series are picked by workload. They may be of any port, so they can lower the rate but never make up for
+# missing requests. Code 0 means that no response was sent.
 apiVersion: tidegate.dev/v1alpha1
 kind: AnalysisTemplate
 metadata:
@@ -24,7 +25,7 @@ spec:
       description: How far back a check looks. Make it at least four scrapes.
     - name: reporter
       default: source
-      description: Whose report to use beside the server's, of source, destination and waypoint.
+      description: Whose report to use, of source, destination (if callers have no sidecar) and waypoint.
     - name: failureCodes
       default: 2|4|12|13|14|15
       description: A regular expression for the gRPC codes that blame the server.
@@ -53,7 +54,7 @@ spec:
       dryRun: "{{ parameters.dryRun }}"
       customMetric:
         query: |-
-          min(
+          clamp_max(
             (
               sum(
                 istio_requests_total{
@@ -89,22 +90,25 @@ spec:
                   {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
                 }[{{ interval }}])
               ) > 0
-            ) * 100
-            or label_replace(
+            ) * 100,
+            scalar(
               (
                 sum(
                   istio_requests_total{
                     destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    destination_service_name!~"InboundPassthrough.*",
                     reporter="destination", request_protocol="grpc", response_code!~"0|5..",
                     grpc_response_status!~"{{ regex parameters.failureCodes }}",
                     {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
                   } unless last_over_time(istio_requests_total{
                     destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    destination_service_name!~"InboundPassthrough.*",
                     reporter="destination", request_protocol="grpc", response_code!~"0|5..",
                     grpc_response_status!~"{{ regex parameters.failureCodes }}",
                     {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
                   }[10m] offset {{ interval }}) or increase(istio_requests_total{
                     destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    destination_service_name!~"InboundPassthrough.*",
                     reporter="destination", request_protocol="grpc", response_code!~"0|5..",
                     grpc_response_status!~"{{ regex parameters.failureCodes }}",
                     {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
@@ -114,20 +118,23 @@ spec:
                 sum(
                   istio_requests_total{
                     destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    destination_service_name!~"InboundPassthrough.*",
                     reporter="destination", request_protocol="grpc",
                     {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
                   } unless last_over_time(istio_requests_total{
                     destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    destination_service_name!~"InboundPassthrough.*",
                     reporter="destination", request_protocol="grpc",
                     {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
                   }[10m] offset {{ interval }}) or increase(istio_requests_total{
                     destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
+                    destination_service_name!~"InboundPassthrough.*",
                     reporter="destination", request_protocol="grpc",
                     {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
                   }[{{ interval }}])
                 ) > 0
-              ) * 100,
-              "by", "server", "", ""
+              ) * 100
+              or vector(100)
             )
           )
     - name: istio-grpc-latency
@@ -142,10 +149,5 @@ spec:
           histogram_quantile({{ parameters.quantile }}, sum by (le) (rate(istio_request_duration_milliseconds_bucket{
             destination_service_namespace="{{ namespace }}", destination_service_name="{{ service }}-canary",
             reporter="{{ parameters.reporter }}", request_protocol="grpc",
-            {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
-          }[{{ interval }}])))
-          or histogram_quantile({{ parameters.quantile }}, sum by (le) (rate(istio_request_duration_milliseconds_bucket{
-            destination_service_namespace="{{ namespace }}", destination_workload="{{ name }}-canary",
-            reporter="destination", request_protocol="grpc",
             {{ parameters.clusterLabel }}=~"{{ clusterName }}|"
           }[{{ interval }}])))

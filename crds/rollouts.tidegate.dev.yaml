@@ -46,7 +46,7 @@ spec:
               clusterLocal:
                 description: >-
                   Declares that the mesh keeps calls to this Service, and to its `-primary` and
-                  `-canary` copies, inside each cluster. Needed in a Fleet with `sharedMesh`.
+                  `-canary` copies, inside each cluster. Needed where the mesh spans clusters.
                 type: boolean
               destination:
                 description: The clusters. Without it the hub is the only one.
@@ -171,8 +171,8 @@ spec:
                     type: integer
                   drainSeconds:
                     description: >-
-                      How long pods stay after traffic has left them, so that every proxy has heard.
-                      Defaults to 30.
+                      How long a change may take to reach every proxy. Traffic waits this long for
+                      new pods, and pods stay this long after traffic has left them. Defaults to 30.
                     format: int32
                     maximum: 2592000
                     minimum: 0

@@ -88,8 +88,8 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   drainSeconds:
                     description: >-
-                      How long pods stay after traffic has left them, so that every proxy has heard.
-                      Defaults to 30.
+                      How long a change may take to reach every proxy. Traffic waits this long for
+                      new pods, and pods stay this long after traffic has left them. Defaults to 30.
                     maximum: 2592000
                     minimum: 0
                     pattern: ^\{\{ *parameters\.[A-Za-z][-A-Za-z0-9_]* *\}\}$

@@ -42,7 +42,8 @@ pub struct RolloutPolicy {
     /// and controller downtime don't count. Defaults to 600.
     #[schemars(range(min = 1, max = MAX_SECONDS))]
     pub rollout_timeout_seconds: Option<u32>,
-    /// How long pods stay after traffic has left them, so that every proxy has heard. Defaults to 30.
+    /// How long a change may take to reach every proxy. Traffic waits this long for new pods, and pods stay this long
+    /// after traffic has left them. Defaults to 30.
     #[schemars(range(max = MAX_SECONDS))]
     pub drain_seconds: Option<u32>,
     /// How long after a release opens its waves wait for clusters that have not changed. Defaults to 300.

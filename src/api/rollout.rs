@@ -85,7 +85,7 @@ pub struct RolloutBlock {
     /// Makes Secrets part of a revision, as ConfigMaps are. By default pods use them live, so that rotation works.
     pub track_secrets: Option<bool>,
     /// Declares that the mesh keeps calls to this Service, and to its `-primary` and `-canary` copies, inside each
-    /// cluster. Needed in a Fleet with `sharedMesh`.
+    /// cluster. Needed where the mesh spans clusters.
     pub cluster_local: Option<bool>,
     /// Runs a load tester, `<workload>-testloader`, beside the workload in each cluster. Without it, commands go to the
     /// one that Kurator's Fleet plugin installs.

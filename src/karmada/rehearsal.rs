@@ -68,6 +68,10 @@ impl View for Rehearsal<'_> {
         self.member.pods(namespace, labels)
     }
 
+    fn in_force(&self, kind: Kind, object: &Shared) -> Shared {
+        self.member.get(kind, object.namespace(), object.name()).ok().flatten().unwrap_or_else(|| object.clone())
+    }
+
     fn labelled(&self, kind: Kind, selector: &'static str) -> Read<Vec<String>> {
         self.member.labelled(kind, selector)
     }

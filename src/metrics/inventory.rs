@@ -123,7 +123,8 @@ async fn requests(subject: &Subject) -> Result<Requests, Lack> {
         let (counter, histogram) = (dialect.requests, dialect.durations);
         let reporters = format!(",reporter=~\"{}\"", dialect.reporters.join("|"));
         let matchers =
-            Vec::from_iter(builtin::matchers(dialect, subject, Role::Primary).into_iter().map(|own| own + &reporters));
+            builtin::matchers(dialect, subject, Role::Primary).await.map_err(|failure| Lack::Answer(why(failure)))?;
+        let matchers = Vec::from_iter(matchers.into_iter().map(|own| own + &reporters));
         let any = |query: &dyn Fn(&str) -> String| builtin::union(&matchers, query);
         let [series, lately, buckets] = [
             format!("count({})", any(&|own| format!("{counter}{{{own}}}"))),

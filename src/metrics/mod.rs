@@ -53,6 +53,8 @@ pub struct Subject {
     pub router: RoutingProvider,
     /// The workload's.
     pub kind: Option<Kind>,
+    /// The port of its Service that is being released.
+    pub port: u32,
     /// The clusters that it shares its built-in queries with.
     pub group: Option<Arc<sharing::Group>>,
     pub secrets: Secrets,

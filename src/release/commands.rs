@@ -69,6 +69,10 @@ fn apply(facts: &Facts, plan: &mut Plan, verb: Verb, command: &Command, by: Stri
                 Verb::Pause => release.paused_by = Some(by),
                 Verb::Promote if command.full => (release.full, release.paused_by) = (true, None),
                 Verb::Promote if release.hold.is_some() => holds::clear(facts, release),
+                // The step's hold for approval is out of sight while a route is being repaired.
+                Verb::Promote if release.progress.complete && !release.progress.approved => {
+                    release.progress.approved = true
+                }
                 Verb::Promote => release.progress.waived = true,
                 _ => release.paused_by = None,
             }

@@ -103,6 +103,10 @@ pub trait View {
     /// Some of the pods with these labels; a key that ends in `!` asks for any other value. Pods are not watched, so this
     /// costs a request.
     fn pods(&self, namespace: &str, labels: &Labels) -> Read<Vec<Shared>>;
+    /// The version of `object` that proxies follow. That is `object` itself, unless this view tries out a change.
+    fn in_force(&self, _kind: Kind, object: &Shared) -> Shared {
+        object.clone()
+    }
     /// The objects that match a label selector, each as `namespace/name`. Only those are watched.
     fn labelled(&self, kind: Kind, selector: &'static str) -> Read<Vec<String>>;
     /// Why the cluster would refuse to create `object`, if it would. With `live`, to change that into `object`.

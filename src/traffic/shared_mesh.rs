@@ -12,7 +12,12 @@ type Sign = (Kind, &'static str, &'static str);
 
 const ISTIO: [Sign; 2] = [
     (Kind::Secret, "istio/multiCluster=true", "gives istiod another cluster's endpoints"),
-    (Kind::Service, "topology.istio.io/network", "is an east-west gateway"),
+    // A waypoint has the first label too.
+    (
+        Kind::Service,
+        "topology.istio.io/network,gateway.istio.io/managed!=istio.io-mesh-controller",
+        "is an east-west gateway",
+    ),
 ];
 
 /// Every zone that has a global control plane is sent at least the Secret `envoy-admin-ca`.

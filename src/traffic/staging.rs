@@ -135,6 +135,20 @@ impl Staging {
         }
     }
 
+    /// For a generated route that is to take calls in the mesh, which go straight to the user's Service so far. Those
+    /// callers don't know the primary's copy, so the route first moves back to the Service, which waits for a release to
+    /// end. Returns the next step, and whether the route may take the calls with it.
+    pub fn before_new_callers(self, is_idle: bool, site: &Site, out: &mut Outcome) -> (Staging, bool) {
+        match self.layout.stable {
+            Stable::Service => (
+                Staging { layout: Layout { stable: Stable::Service, has_standby: true }, changed: Some(site.now) },
+                true,
+            ),
+            Stable::Primary if is_idle => (self.toward(Stable::Service, site, out), false),
+            Stable::Primary => (self, false),
+        }
+    }
+
     /// For a route that now names these destinations in place of those `before`.
     pub fn naming(self, site: &Site, before: &[Value], now: &[Value]) -> Staging {
         let has_new = now.iter().any(|destination| !before.contains(destination));

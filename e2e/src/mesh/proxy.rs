@@ -180,7 +180,7 @@ impl Proxy {
             Ok(picked) => picked,
             Err(refusal) => return refusal.into(),
         };
-        let service = scope::oldest_service(&self.current().clusters, &pod.identity.namespace, &pod.identity.labels);
+        let service = scope::oldest_service(&self.current().clusters, &pod.identity, port);
         let Some(service) = service else { return Refusal::UnknownDestination.into() };
         let reply = forward(call, route, pod, port).await;
         self.telemetry.record(Reporter::Destination, &report(call, &service, &reply, start));
@@ -193,13 +193,9 @@ impl Proxy {
         host: &str,
         balancer: &Mutex<Balancer>,
     ) -> Result<(Arc<Endpoint>, u16), Refusal> {
-        let port_of = |pod: &Endpoint| match &backend.target_port {
-            Value::String(name) => pod.identity.named_ports.get(name).copied(),
-            number => number.as_u64().map(|port| port as u16),
-        };
         let mut pods: Vec<_> = (self.node.endpoints.lock().ready(&backend.namespace).into_iter())
             .filter(|pod| backend.selectors.iter().all(|selector| selects(selector, &pod.identity.labels)))
-            .filter_map(|pod| port_of(&pod).map(|port| (pod, port)))
+            .filter_map(|pod| pod.identity.port(&backend.target_port).map(|port| (pod, port)))
             .collect();
         let turn = balancer.lock().pick(format!("{host} {:?}", backend.selectors), &vec![1; pods.len()]);
         Ok(pods.swap_remove(turn.ok_or(Refusal::NoReadyPod)?))

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use super::config::{Config, Kind};
 use super::{Call, Via, host, route};
-use crate::json::{self, Labels, items, selects, strings, text};
+use crate::json::{self, items, selects, strings, text};
+use crate::node::Identity;
 
 /// Whether an object in `home` with this `exportTo` can be seen from `caller`.
 pub fn is_exported<'a>(export_to: impl IntoIterator<Item = &'a str>, home: &str, caller: &str) -> bool {
@@ -32,12 +33,14 @@ pub fn has_cluster(config: &Config, call: &Call, destination: &str) -> bool {
     (call.via == Via::Mesh && host == destination) || route::virtual_services(config, call).iter().any(names_it)
 }
 
-/// The oldest Service that selects a pod, in full form. The pod's own sidecar reports every request under that name,
-/// and without any such Service it has no cluster for its own application.
-pub fn oldest_service(config: &Config, namespace: &str, labels: &Labels) -> Option<String> {
+/// The oldest Service that leads to this port of a pod, in full form. The pod's own sidecar reports every request to the
+/// port under that name, and without any such Service it has no cluster for it.
+pub fn oldest_service(config: &Config, pod: &Identity, port: u16) -> Option<String> {
+    let namespace = &pod.namespace;
     let selects_it = |service: &&Value| {
         let selector = strings(&service["spec"]["selector"]);
-        !selector.is_empty() && selects(&selector, labels)
+        let mut targets = items(&service["spec"]["ports"]).iter().filter_map(|one| pod.port(&one["targetPort"]));
+        !selector.is_empty() && selects(&selector, &pod.labels) && targets.any(|target| target == port)
     };
     let services = config.list(Kind::Service, namespace).into_iter().filter(selects_it);
     let oldest = services.min_by_key(|one| (text(&one["metadata"]["creationTimestamp"]), json::name(one)))?;

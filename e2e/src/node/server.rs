@@ -63,6 +63,14 @@ impl Identity {
         }
     }
 
+    /// The number that a Service's `targetPort` has for this pod.
+    pub fn port(&self, target: &Value) -> Option<u16> {
+        match target {
+            Value::String(name) => self.named_ports.get(name).copied(),
+            number => number.as_u64().map(|port| port as u16),
+        }
+    }
+
     pub fn role(&self) -> Option<&str> {
         self.labels.get("tidegate.dev/role").map(String::as_str)
     }

@@ -97,7 +97,7 @@ async fn an_incident_that_hits_both_versions_is_not_blamed_but_a_slower_canary_i
 async fn own_counters_are_compared_and_missing_ones_never_pass() -> Result<()> {
     let policy = |total: &str| {
         let own = r#"reporter="source",destination_service_namespace="{{ namespace }}",destination_service_name="shop-{{ role }}""#;
-        let bad = format!(r#"istio_requests_total{{{own},grpc_response_status="14"}}"#);
+        let bad = format!(r#"istio_requests_total{{{own},response_code="500"}}"#);
         let counter = json!({"name": "failed-checkouts", "bad": bad, "total": format!("{total}{{{own}}}")});
         comparing(json!({"errors": {"enabled": false}, "latency": {"enabled": false}, "counters": [counter]}))
     };
@@ -106,7 +106,7 @@ async fn own_counters_are_compared_and_missing_ones_never_pass() -> Result<()> {
     set_policy(&stage, policy("9")).await?;
     until_message(&stage, &["compare.counters[0] is refused by Prometheus"]).await?;
     set_policy(&stage, policy("checkouts_total")).await?;
-    misbehave(&stage, "eu-1", V2, Behaviour::new().grpc_errors(50));
+    misbehave(&stage, "eu-1", V2, Behaviour::new().errors(50));
     stage.set_image(V2).await?;
     let status = until_message(&stage, &["waiting for", "events of failed-checkouts on both versions"]).await?;
     assert_eq!(comparison(&status)["verdict"], "NoData");

@@ -127,6 +127,8 @@ async fn grpc_errors_dropped_connections_and_requests_that_reach_no_pod_each_cou
     let policy =
         |min| merged(endless_bake(), with_metrics(json!([merged(success_rate(min), json!({"intervalSeconds": 900}))])));
     let (stage, _controller, traffic) = adopted("counting", &["ap-1"], policy(0)).await?;
+    // The server's report would have each retry of a gRPC call too.
+    stage.members[0].set_reporters(&stage.namespace, &[Reporter::Source]);
     stage.set_image(V2).await?;
     until_baking(&stage, 1).await?;
     // From here on the canary gets only the requests below.

@@ -79,14 +79,14 @@ async fn only_destinations_that_point_at_the_service_are_split_and_only_while_th
     until_baking(&stage, 1).await?;
     futures::future::try_join_all(targets.iter().map(|(target, canary)| until_share(&stage, target, *canary))).await?;
     let split = live(&stage, "VirtualService", "shop").await?["spec"].take();
-    assert_eq!(shares(&split["http"][1]), [("shop-primary", 40), ("shop-canary", 40), ("old", 20)]);
+    assert_eq!(shares(&split["http"][1]), [("shop", 40), ("shop-canary", 40), ("old", 20)]);
     assert_eq!(split["http"][1]["timeout"], "30s");
     for untouched in ["/hosts", "/gateways", "/http/0", "/http/2"] {
         assert_eq!(split.pointer(untouched), routes[0]["spec"].pointer(untouched));
     }
     let stream = live(&stage, "VirtualService", "stream").await?;
     for protocol in ["tcp", "tls"] {
-        assert_eq!(shares(&stream["spec"][protocol][0]), [("shop-primary", 50), ("shop-canary", 50)]);
+        assert_eq!(shares(&stream["spec"][protocol][0]), [("shop", 50), ("shop-canary", 50)]);
     }
 
     promote(&stage, 1).await?;
@@ -113,7 +113,7 @@ async fn routes_that_are_reapplied_or_edited_in_mid_release_get_the_weight_and_k
     let until_split = async |count: usize| {
         let is_split = |routes: &Value| {
             let http = items(&routes["spec"]["http"]);
-            http.len() == count && http.iter().all(|it| shares(it) == [("shop-primary", 50), ("shop-canary", 50)])
+            http.len() == count && http.iter().all(|it| shares(it) == [("shop", 50), ("shop-canary", 50)])
         };
         stage.until(stage.members[0], "VirtualService", "front", "every route to be split", is_split).await
     };

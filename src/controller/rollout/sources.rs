@@ -83,6 +83,7 @@ impl Sources {
             source,
             router: spec.block.traffic_routing_provider,
             kind: workload.resolved_kind(),
+            port: spec.block.port,
             group: None,
             secrets: Secrets::new(&task.context.hub, &task.namespace),
             variables: Variables {

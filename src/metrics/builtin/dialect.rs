@@ -13,8 +13,8 @@ pub struct Dialect {
     /// The label matchers, without braces, that pick one version's series of both. For the primary they must also pick
     /// the requests that it served before there was a canary.
     pub select: fn(&Subject, Role) -> String,
-    /// Likewise, for more of the version's series that no one selector could pick along with those. None is in both.
-    pub select_more: Option<fn(&Subject, Role) -> String>,
+    /// Likewise, for the series that the version's own proxies report under other Services' names than `select` has.
+    pub select_by_pod: Option<fn(&Subject, Role) -> String>,
     /// Whether a series of `requests` counts failed ones.
     pub is_failure: fn(&Series) -> bool,
     /// The values of the label `reporter`, best first, where several proxies report the same request. Requests are
@@ -26,11 +26,6 @@ pub struct Dialect {
 pub const SERVER: &str = "destination";
 
 impl Dialect {
-    /// The matchers that together pick one version's series.
-    pub fn selections(&self, subject: &Subject, role: Role) -> Vec<String> {
-        [Some(self.select), self.select_more].into_iter().flatten().map(|select| select(subject, role)).collect()
-    }
-
     /// The bound of a bucket, in milliseconds.
     pub fn bound(&self, bucket: &Series) -> Option<f64> {
         bucket.label("le").parse::<f64>().ok().map(|bound| (bound * self.millis * 1e6).round() / 1e6)

@@ -8,7 +8,7 @@ pub const KUMA: Dialect = Dialect {
     durations: "envoy_cluster_upstream_rq_time",
     millis: 1.0,
     select: |subject, role| select(subject, role, in_kuma),
-    select_more: None,
+    select_by_pod: None,
     is_failure: |series| series.label("envoy_response_code").starts_with('5'),
     reporters: &[""],
 };

@@ -8,17 +8,15 @@ pub const ISTIO: Dialect = Dialect {
     durations: "istio_request_duration_milliseconds",
     millis: 1.0,
     select,
-    select_more: Some(select_under_other_names),
+    select_by_pod: Some(select_by_workload),
     is_failure,
     // The caller's report comes first because it also has the requests that never reached a pod.
     reporters: &["source", "waypoint", SERVER],
 };
 
 /// For a workload that is updated in place. Only a pod's own sidecar knows which pod a request went to.
-pub const BY_POD: Dialect = Dialect { select: select_pods, select_more: None, reporters: &[SERVER], ..ISTIO };
-
-/// The name under which a sidecar reports calls to ports that are in no Service, such as scrapes of metrics.
-const NO_SERVICE: &str = "InboundPassthrough.*";
+pub const BY_POD: Dialect =
+    Dialect { select: select_pods, select_by_pod: Some(select_pods_under_other_names), reporters: &[SERVER], ..ISTIO };
 
 /// The gRPC codes that blame the server: unknown, deadline exceeded, unimplemented, internal, unavailable, data loss.
 const GRPC_FAULTS: [&str; 6] = ["2", "4", "12", "13", "14", "15"];
@@ -28,11 +26,21 @@ fn is_failure(series: &Series) -> bool {
     code == "0" || code.starts_with('5') || GRPC_FAULTS.contains(&series.label("grpc_response_status"))
 }
 
-fn select_pods(subject: &Subject, role: Role) -> String {
+fn pods(subject: &Subject, role: Role, operator: &str) -> String {
     let variables = &subject.variables;
     let pods = variables.pods.as_ref().map_or("-", |pods| &pods[usize::from(role == Role::Primary)]);
-    let [namespace, pods] = [&*variables.namespace, pods].map(escape);
-    format!("destination_service_namespace=\"{namespace}\",destination_service_name!~\"{NO_SERVICE}\",pod=~\"{pods}\"")
+    let [service, namespace, pods] = [&*variables.service, &variables.namespace, pods].map(escape);
+    format!(
+        "destination_service_name{operator}\"{service}\",destination_service_namespace=\"{namespace}\",pod=~\"{pods}\""
+    )
+}
+
+fn select_pods(subject: &Subject, role: Role) -> String {
+    pods(subject, role, "=")
+}
+
+fn select_pods_under_other_names(subject: &Subject, role: Role) -> String {
+    format!("reporter=\"{SERVER}\",{}", pods(subject, role, "!="))
 }
 
 /// The Services by which routes reach a version, as a pattern. Their names have no special characters.
@@ -60,13 +68,12 @@ fn select(subject: &Subject, role: Role) -> String {
     )
 }
 
-/// A pod's own sidecar reports every request under the oldest Service that selects the pod, whichever was called.
-fn select_under_other_names(subject: &Subject, role: Role) -> String {
+fn select_by_workload(subject: &Subject, role: Role) -> String {
     let variables = &subject.variables;
     let workload = if role == Role::Canary { &variables.canary_workload } else { &variables.primary_workload };
     format!(
         "reporter=\"{SERVER}\",destination_workload=\"{}\",destination_service_namespace=\"{}\",\
-         destination_service_name!~\"{}|{NO_SERVICE}\"",
+         destination_service_name!~\"{}\"",
         escape(workload),
         escape(&variables.namespace),
         services(subject, role)

@@ -1,5 +1,6 @@
 //! The built-in metrics, from the series of whichever proxy carries the traffic.
 
+mod aliases;
 pub mod dialect;
 mod envoy;
 mod istio;
@@ -37,8 +38,9 @@ pub async fn ask(subject: &Subject, promql: &str) -> Result<Vec<Series>, Failure
 }
 
 /// The matchers that together pick one version in one cluster.
-pub fn matchers(dialect: &Dialect, subject: &Subject, role: Role) -> Vec<String> {
-    dialect.selections(subject, role).into_iter().map(|own| own + &cluster_matcher(subject)).collect()
+pub async fn matchers(dialect: &Dialect, subject: &Subject, role: Role) -> Result<Vec<String>, Failure> {
+    let all = aliases::selections(dialect, subject, role).await?;
+    Ok(all.into_iter().map(|own| own + &cluster_matcher(subject)).collect())
 }
 
 /// PromQL for the series that `query` gives for any of `matchers`.
@@ -112,7 +114,7 @@ pub async fn measure(metric: &Metric, subject: &Subject, round: &Measure) -> Res
     let window = metric.interval().min(Timestamp::now().duration_since(round.traffic_since)).as_millis().max(1);
     let mut samples = None;
     for dialect in dialects {
-        let selections = dialect.selections(subject, Role::Canary);
+        let selections = aliases::selections(dialect, subject, Role::Canary).await?;
         let key = |version: &str, reporter: &str| format!("{} {} {version} {reporter}", metric.name, dialect.requests);
         let raw = selections.iter().map(|version| {
             let query =
@@ -133,7 +135,7 @@ pub async fn measure(metric: &Metric, subject: &Subject, round: &Measure) -> Res
             let counts = histogram(dialect, &matchers, reporter, window, keep);
             format!("histogram_quantile(0.99, {counts})")
         };
-        let quantile = sharing::ask(subject, key(&selections[0], reporter), slowest).await?;
+        let quantile = sharing::ask(subject, key(&selections.concat(), reporter), slowest).await?;
         return Ok(match quantile.first().and_then(|series| series.samples.first()) {
             Some(&(_, value)) => Measurement::Sampled { value: value * dialect.millis, requests, at_this_step },
             None => Measurement::NoData(format!("Prometheus has no request durations for {service}")),

@@ -8,7 +8,7 @@ pub const NGINX: Dialect = Dialect {
     durations: "nginx_ingress_controller_request_duration_seconds",
     millis: 1000.0,
     select: |subject, role| select(subject, role, ["namespace", "service"]),
-    select_more: None,
+    select_by_pod: None,
     is_failure: |series| series.label("status").starts_with('5'),
     reporters: &[""],
 };

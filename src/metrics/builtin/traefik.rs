@@ -16,7 +16,7 @@ pub const GATEWAY: Dialect = Dialect {
     durations: "traefik_service_request_duration_seconds",
     millis: 1000.0,
     select: |subject, role| select("service", &in_routes(subject, role)),
-    select_more: None,
+    select_by_pod: None,
     is_failure,
     reporters: &[""],
 };

@@ -78,7 +78,8 @@ async fn fetch(
     let mut answers = Answers::default();
     let dialects = dialect::of(subject);
     for dialect in dialects.iter().filter(|_| compare.judges_requests()) {
-        let matchers = [Role::Canary, Role::Primary].map(|role| builtin::matchers(dialect, subject, role));
+        let [canary, primary] = [Role::Canary, Role::Primary].map(|role| builtin::matchers(dialect, subject, role));
+        let matchers = <[_; 2]>::from(try_join(canary, primary).await?);
         let durations =
             if compare.judges_latency() { format!("|{}_(count|sum|bucket)", dialect.durations) } else { String::new() };
         // Prometheus 3 writes a whole bound as 500.0.

@@ -103,7 +103,7 @@ impl Cluster {
         }
     }
 
-    fn report(&mut self) {
+    pub fn report(&mut self) {
         let Some((controller, conditions)) = self.controller.clone() else { return };
         for ((kind, _), route) in self.objects.clone() {
             let mut conditions = items(&conditions).to_vec();

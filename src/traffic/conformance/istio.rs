@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{cluster::Cluster, percent, proxy::Request, setups::HOST, testers};
-use crate::{object::Kind, traffic::Want};
+use crate::{
+    object::{Kind, WORKLOAD_LABEL},
+    traffic::Want,
+};
 
 fn generated(cluster: &mut Cluster) -> Value {
     cluster.reach(Want::Idle);
@@ -55,7 +58,11 @@ fn tcp_is_routed_on_the_port_of_the_gateways_server() {
 fn a_gateway_with_no_server_to_choose_is_refused_by_name() {
     let mut taken = behind_a_gateway("tcp", &[(31400, "TCP")]);
     taken.apply(Kind::VirtualService, "db", json!({"gateways": ["public"], "tcp": [{"match": [{"port": 31400}]}]}));
+    let mut taken_by_a_rollout = taken.clone();
+    taken_by_a_rollout
+        .edit(Kind::VirtualService, "db", |other| other.set(&["metadata", "labels", WORKLOAD_LABEL], "db"));
     for (cluster, expected) in [
+        (taken_by_a_rollout, "VirtualService shop/db"),
         (behind_a_gateway("tcp", &[(80, "HTTP")]), "Gateway shop/public has no TCP server"),
         (behind_a_gateway("tcp", &[(1, "TCP"), (2, "TCP")]), "on ports 1, 2, and none on 8080"),
         (taken, "VirtualService shop/db"),

@@ -60,7 +60,7 @@ fn a_copy_that_would_outrank_a_named_rule_or_another_route_is_refused() {
             vec![("site", json!([to_shop("/", None)])), ("admin", json!([by_query]))],
             "from HTTPRoute shop/admin",
         ),
-        (deep(), vec![("site", json!([to_shop("/", None)])), ("admin", elsewhere)], "from HTTPRoute shop/admin"),
+        (deep(), vec![("site", json!([to_shop("/", None)])), ("admin", elsewhere)], "none of its requests"),
     ] {
         let mut cluster = with_routes(policy, &routes);
         let problem = cluster.inspect().report.problem.expect(expected);
@@ -72,13 +72,27 @@ fn a_copy_that_would_outrank_a_named_rule_or_another_route_is_refused() {
 }
 
 #[test]
+fn a_request_stays_in_its_route_even_if_another_leads_to_the_service_too() {
+    let deep = json!({"trafficRouting": {"match": [{"uri": {"prefix": "/admin/new"}}]}});
+    let mut cluster = with_routes(deep, &[("a", json!([to_shop("/", None)])), ("b", json!([to_shop("/admin", None)]))]);
+    cluster.step(matched(0.0));
+    let rules = |name| cluster.live(Kind::HttpRoute, name)["spec"]["rules"].as_array().unwrap().len();
+    assert_eq!([rules("a"), rules("b")], [1, 2]);
+
+    let mut by_query = to_shop("/", None);
+    by_query["matches"][0]["queryParams"] = json!([{"type": "Exact", "name": "admin", "value": "1"}]);
+    let cluster = with_routes(testers(), &[("a", json!([to_shop("/", None)])), ("b", json!([by_query]))]);
+    assert!(cluster.inspect().report.problem.unwrap().message.contains("from HTTPRoute shop/b"));
+}
+
+#[test]
 fn a_copy_that_would_outrank_another_of_kumas_routes_is_refused() {
     let mut cluster = Cluster::new("kuma", json!({"trafficRouting": {"match": [{"uri": {"prefix": "/admin/new"}}]}}));
     let redirect =
         json!({"matches": rule("/admin", json!([]))["matches"], "default": {"filters": [{"type": "RequestRedirect"}]}});
     let to = json!({"targetRef": {"kind": "MeshService", "name": "shop_shop_svc_8080"}, "rules": [redirect]});
     cluster.apply(Kind::MeshHttpRoute, "admin", json!({"to": [to]}));
-    assert!(cluster.inspect().report.problem.unwrap().message.contains("from MeshHTTPRoute shop/admin"));
+    assert!(cluster.inspect().report.problem.unwrap().message.contains("none of its requests"));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::{
     setups::{self, Setup},
     testers,
 };
-use crate::{api::Share, traffic::Want};
+use crate::{api::Share, object::Kind, traffic::Want};
 
 /// One version of the routes, and since when it has been in force.
 struct Version {
@@ -90,11 +90,57 @@ fn no_service_gets_traffic_within_a_drain_of_a_route_that_does_not_name_it() {
 }
 
 #[test]
+fn a_generated_route_waits_for_its_standby_rule_however_late_istiod_reports() {
+    let setup = &setups::all()[0];
+    let mut cluster = setup.installed(json!({}));
+    cluster.controller = None;
+    let mut history = History { setup, versions: Vec::new() };
+    let created = cluster.now;
+    cluster.pass(Want::Idle);
+    history.note(&cluster, created);
+    cluster.now += cluster.spec.policy().drain() * 2;
+    cluster.controller = Some((ISTIOD, accepted()));
+    cluster.report();
+    history.reach(&mut cluster, Want::Idle);
+    history.check(&cluster);
+}
+
+#[test]
+fn a_gateways_route_that_gains_the_mesh_first_sends_its_callers_where_they_went_before() {
+    let parents = json!([{"name": "public"}, {"kind": "Service", "name": "shop"}]);
+    for (name, field, value) in [
+        ("Istio, generated for a gateway", "gateways", json!(["public", "mesh"])),
+        ("HTTPRoute, generated for a gateway", "gatewayRefs", parents),
+    ] {
+        let setup = setups::all().into_iter().find(|setup| setup.name == name).unwrap();
+        let mut cluster = setup.adopted(json!({}));
+        let mut routing = json!(cluster.spec.policy().traffic_routing);
+        routing[field] = value;
+        cluster.spec.block.rollout_policy.traffic_routing = serde_json::from_value(routing).unwrap();
+        let in_mesh = |cluster: &Cluster| {
+            let routes = cluster.all(Kind::VirtualService).chain(cluster.all(Kind::HttpRoute)).next().unwrap();
+            routes["spec"]["gateways"][1] == "mesh" || routes["spec"]["parentRefs"][1]["kind"] == "Service"
+        };
+        let mut gained = cluster.now;
+        while !in_mesh(&cluster) {
+            gained = cluster.now;
+            assert!(cluster.pass(Want::Idle), "it never gains the mesh");
+        }
+        let mut moved = gained;
+        while cluster.send(&Request::to(None)).percent(&["shop"]) == 100.0 {
+            moved = cluster.now;
+            assert!(cluster.pass(Want::Idle), "it never moves to the primary");
+        }
+        assert!(moved >= gained + cluster.spec.policy().drain());
+    }
+}
+
+#[test]
 fn a_route_with_no_room_for_the_standby_rule_is_named_before_any_release() {
     let mut cluster = Cluster::new("gatewayapi", json!({}));
     cluster.controller = Some((ISTIOD, accepted()));
     let rules = Vec::from_iter((0..16).map(|at| setups::rule(&format!("/{at}"), json!([setups::backend("shop", 1)]))));
-    cluster.apply(crate::object::Kind::HttpRoute, "site", setups::at_gateway(rules.into()));
+    cluster.apply(Kind::HttpRoute, "site", setups::at_gateway(rules.into()));
     cluster.reach(Want::Idle);
     assert!(cluster.inspect().report.problem.unwrap().message.contains("more than 16 rules"));
 }

@@ -29,14 +29,21 @@ fn is_mesh_only(routes: &Object) -> bool {
     items(&routes["spec"]["gateways"]).iter().all(|gateway| gateway == MESH)
 }
 
+pub fn is_in_mesh(routes: &Object) -> bool {
+    is_mesh_only(routes) || items(&routes["spec"]["gateways"]).iter().any(|gateway| gateway == MESH)
+}
+
+pub fn is_wanted_in_mesh(site: &Site) -> bool {
+    gateways(site).iter().any(|gateway| gateway == MESH)
+}
+
 fn names_the_service(site: &Site, routes: &Object, host: &Value) -> bool {
     resolve(text(host), routes.namespace()) == Some((site.service(), site.namespace))
 }
 
 /// Whether `routes` decides where calls to the Service from inside the mesh go. Istio heeds only one that does.
 pub fn is_for_mesh_host(site: &Site, routes: &Object) -> bool {
-    let in_mesh = is_mesh_only(routes) || items(&routes["spec"]["gateways"]).iter().any(|gateway| gateway == MESH);
-    in_mesh && items(&routes["spec"]["hosts"]).iter().any(|host| names_the_service(site, routes, host))
+    is_in_mesh(routes) && items(&routes["spec"]["hosts"]).iter().any(|host| names_the_service(site, routes, host))
 }
 
 /// Whether some requests would not reach the Service at all without `routes`.
@@ -98,8 +105,8 @@ pub fn spec(site: &Site, service: &Object, weight: Weight) -> Read<Option<Value>
     {
         let number = count(&port["port"]);
         let mut route = json!({"route": destinations(number)});
-        let in_mesh = gateways.iter().any(|gateway| gateway == MESH);
-        let mut conditions = Vec::from_iter(in_mesh.then(|| json!({"port": number, "gateways": [MESH]})));
+        let mut conditions =
+            Vec::from_iter(is_wanted_in_mesh(site).then(|| json!({"port": number, "gateways": [MESH]})));
         let is_tcp = is_opaque(port) || number == site.spec.block.port;
         if number == site.spec.block.port {
             if !is_opaque(port) {

@@ -82,14 +82,28 @@ fn update(
     out: &mut Outcome,
 ) -> Read<bool> {
     let (current, has) = (splitter.staging(site, live), splitter.share(live));
-    let staging = if site.intent.leave { current } else { current.toward(Stable::Primary, site, out) };
+    let gains_callers = service.is_some()
+        && want != Want::Split(Share::NONE)
+        && generated::is_wanted_in_mesh(site)
+        && !generated::is_in_mesh(live);
+    let (staging, may_render) = if site.intent.leave {
+        (current, false)
+    } else if gains_callers {
+        current.before_new_callers(want == Want::Idle, site, out)
+    } else {
+        (current.toward(Stable::Primary, site, out), true)
+    };
     let is_held = has.is_none() && !share.is_none() && !staging.is_known(site, out);
     let next = if is_held { Share::NONE } else { share };
     // Calling traffic back must not depend on Istio accepting the rest of a changed spec.
     let is_recall = is_lowering(splitter, live, next) || want == Want::Split(Share::NONE);
-    let rendered =
-        service.filter(|_| !is_recall).and_then(|service| render(site, Some(live), service, next.weight).ok());
-    let mut wanted = rendered.flatten().unwrap_or_else(|| draft(site, Some(live)));
+    let rendered = service
+        .filter(|_| may_render && !is_recall)
+        .and_then(|service| render(site, Some(live), service, next.weight).ok());
+    let rendered = rendered.flatten();
+    // Only a route that gains the callers starts their wait.
+    let staging = if gains_callers && may_render && rendered.is_none() { current } else { staging };
+    let mut wanted = rendered.unwrap_or_else(|| draft(site, Some(live)));
     // A route that an earlier Rollout left behind has no pairs until it is rendered again.
     if splitter.is_paired(&wanted) {
         splitter.stage(site, &mut wanted, staging);

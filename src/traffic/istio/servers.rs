@@ -7,7 +7,7 @@ use super::{MESH, setting};
 use crate::{
     api::some_of,
     object::{
-        Kind, Object,
+        Kind, Object, WORKLOAD_LABEL,
         json::{count, items, text},
     },
     site::{Read, Site},
@@ -62,7 +62,7 @@ fn takes_tcp(server: &Value) -> bool {
     }
 }
 
-/// A VirtualService of the user's with a TCP route for this port of the gateway. Of two, only the older gets traffic.
+/// Another VirtualService, generated or not, with a TCP route for this port of the gateway. Of two, only the older gets traffic.
 fn rival(site: &Site, gateway: &str, name: &str, port: u32) -> Read<Option<String>> {
     let takes_port = |route: &Value| {
         let entries = items(&route["match"]);
@@ -73,6 +73,11 @@ fn rival(site: &Site, gateway: &str, name: &str, port: u32) -> Read<Option<Strin
             && setting::gateways(&routes["spec"], routes.namespace()).iter().any(|own| own == gateway)
             && items(&routes["spec"]["tcp"]).iter().any(takes_port)
     };
-    let found = site.view.mentioning(Kind::VirtualService, name)?.into_iter().find(|routes| is_rival(routes));
+    let mut all = site.view.mentioning(Kind::VirtualService, name)?;
+    for generated in site.view.labelled(Kind::VirtualService, WORKLOAD_LABEL)? {
+        let (namespace, name) = generated.split_once('/').unwrap_or_default();
+        all.extend(site.view.get(Kind::VirtualService, namespace, name)?);
+    }
+    let found = all.into_iter().find(|routes| is_rival(routes));
     Ok(found.map(|routes| format!("{}/{}", routes.namespace(), routes.name())))
 }

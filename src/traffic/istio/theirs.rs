@@ -35,10 +35,11 @@ pub fn plan(
     if may_split || is_fenced {
         splitter.split(&mut wanted, site.intent.epoch);
     }
-    let (before, now) = (splitter.canaries(live), splitter.canaries(&wanted));
+    let in_force = site.view.in_force(Kind::VirtualService, live);
+    let (before, now) = (splitter.canaries(&in_force), splitter.canaries(&wanted));
     let staging = splitter.staging(site, live).naming(site, &before, &now);
     staging.record(site, &mut wanted);
-    let has_nothing_yet = before != now || splitter.share(live).is_none();
+    let has_nothing_yet = before != now || splitter.share(&in_force).is_none();
     let is_held = !share.is_none() && (!is_fenced || (has_nothing_yet && !staging.is_known(site, out)));
     let next = if is_held { Share::NONE } else { share };
     steer(site, splitter, &mut wanted, next)?;

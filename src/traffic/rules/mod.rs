@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     api::{Extra, Note, Share},
-    object::{Kind, Object, Shared},
+    object::{Kind, Object, Shared, json::items},
     site::{Outcome, Read, Role, Site, Write, is_claimed},
 };
 pub use matches::under;
@@ -102,6 +102,12 @@ impl Draft {
         self.kind == kind && self.name == live.name()
     }
 
+    /// Whether it attaches to a Service that `live` doesn't.
+    fn gains_callers(&self, live: &Object) -> bool {
+        let has = items(&live["spec"]["parentRefs"]);
+        items(&self.spec["parentRefs"]).iter().any(|parent| parent["kind"] == "Service" && !has.contains(parent))
+    }
+
     fn render(&self, site: &Site, live: Option<&Shared>) -> Object {
         let mut route = own::draft(site, self.kind, &self.name, live);
         self.labels.iter().for_each(|(key, value)| route.set(&["metadata", "labels", key], value.as_str()));
@@ -153,7 +159,7 @@ impl<S: Scheme> Router for Ruled<S> {
         }
         for draft in drafts.iter().flatten().filter(|draft| !found.has(draft)) {
             if out.known(is_free(site, draft)) == Some(true) {
-                let mut route = Split::new(site, draft.kind, &draft.render(site, None));
+                let mut route = Split::new(site, draft.kind, &draft.render(site, None)).found_with("");
                 route.staging.layout = Layout::default();
                 route.staging = route.staging.toward(Stable::Primary, site, out);
                 out.done(Write::ensure(draft.kind, None, route.recalled(None), "route to the primary"));
@@ -242,7 +248,7 @@ impl<S: Scheme> Ruled<S> {
             standing: self.0.standing(site, live),
             obstacle: self.0.obstacle(live, share),
             may_split: true,
-            goal: None,
+            staging: None,
             neighbours: neighbours(site, kind, live, share)?,
         })
     }
@@ -265,8 +271,11 @@ impl<S: Scheme> Ruled<S> {
         let draft = drafts.into_iter().flatten().find(|draft| draft.is_for(kind, live));
         if let (Some(drafts), None) = (drafts, draft) {
             // A route from a gateway goes only once one of another kind has taken its place.
-            let is_replaced = drafts.iter().any(|draft| draft.name == live.name() && found.has(draft));
-            if is_replaced {
+            let has_taken_over = |(kind, other): &(Kind, Shared)| {
+                drafts.iter().any(|draft| draft.is_for(*kind, other) && draft.name == live.name())
+                    && Split::new(site, *kind, other).staging.layout.stable == Stable::Primary
+            };
+            if found.ours.iter().any(has_taken_over) {
                 return Ok(own::delete(kind, live, out));
             }
             if !self.0.is_entrance(site, live) {
@@ -277,17 +286,26 @@ impl<S: Scheme> Ruled<S> {
         // Calling traffic back must not depend on the cluster accepting the rest of a changed spec.
         let now = Split::new(site, kind, live);
         let is_lowering = now.share().exceeds(share) || want == Want::Split(Share::NONE);
-        let base = match draft.filter(|_| !is_lowering) {
+        // Once the route is known to be Istio's, its standby rule names backends that no proxy has heard of.
+        let current = Split::new(site, kind, &Split::new(site, kind, live).staged()).staging;
+        let (staging, may_render) = match draft {
+            Some(draft) if draft.gains_callers(live) && !is_lowering => {
+                current.before_new_callers(want == Want::Idle, site, out)
+            }
+            Some(_) => (current.toward(Stable::Primary, site, out), !is_lowering),
+            None => (now.staging, false),
+        };
+        let base = match draft.filter(|_| may_render) {
             Some(draft) => draft.render(site, Some(live)),
             None if draft.is_none() && !site.owns(live) && want == Want::Idle => return Ok(true),
             None => own::draft(site, kind, live.name(), Some(live)),
         };
-        let goal = draft.map(|_| Stable::Primary);
-        let done = Route { base, may_split, goal, ..self.route(site, kind, live, share)? }.steer(site, share, out);
+        let done = Route { base, may_split, staging: Some(staging), ..self.route(site, kind, live, share)? }
+            .steer(site, share, out);
         if want != Want::Idle {
             return Ok(done);
         }
-        let has_arrived = goal.is_none_or(|goal| now.staging.layout.stable == goal);
+        let has_arrived = draft.is_none() || now.staging.layout.stable == Stable::Primary;
         if !has_arrived {
             out.waiting_for_proxies(&format!("the backends of {kind} {}", live.name()));
         }

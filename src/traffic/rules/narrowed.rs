@@ -76,7 +76,10 @@ fn narrow(
     let others =
         rules.iter().enumerate().flat_map(|(at, rule)| matches::of(rule).into_iter().map(move |one| (at, one)));
     let ahead: Vec<(usize, Value)> = others.filter(|(at, other)| (rank(other), index) > (rank(base), *at)).collect();
-    if ahead.iter().any(|(_, other)| common(&narrowed, other) == Common::Match(narrowed.clone())) {
+    let elsewhere = all.neighbours.iter().flat_map(|neighbour| matches::of(&neighbour.rule));
+    let elsewhere = Vec::from_iter(elsewhere.filter(|other| rank(other) > rank(base)));
+    let takes_all = |other: &Value| common(&narrowed, other) == Common::Match(narrowed.clone());
+    if ahead.iter().map(|(_, other)| other).chain(&elsewhere).any(takes_all) {
         return Ok(None);
     }
     let outranks = |other: &Value| {

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{pairs::Pairs, standby, syntax::Syntax};
+use super::{standby, syntax::Syntax};
 use crate::{
     object::{
         Kind, Object,
@@ -21,7 +21,7 @@ pub struct Neighbour {
     pub wins_ties: bool,
 }
 
-/// The competing rules that get no copy of their own.
+/// Those that lead to the Service count too. Their routes are written separately, so their own copies can't be relied on.
 pub fn of(site: &Site, kind: Kind, route: &Object) -> Read<Vec<Neighbour>> {
     let names = match kind {
         Kind::MeshHttpRoute => vec![site.service()],
@@ -33,9 +33,8 @@ pub fn of(site: &Site, kind: Kind, route: &Object) -> Read<Vec<Neighbour>> {
             if (other.namespace(), other.name()) == (route.namespace(), route.name()) {
                 continue;
             }
-            let pairs = Pairs::new(site, Syntax(kind), other.namespace());
             let rules = competing(kind, route, &other).into_iter();
-            let rules = rules.filter(|rule| !standby::is_rule(rule) && !pairs.will_be_copied(rule));
+            let rules = rules.filter(|rule| !standby::is_rule(rule));
             all.extend(rules.map(|rule| Neighbour {
                 route: format!("{kind} {}/{}", other.namespace(), other.name()),
                 rule: rule.clone(),

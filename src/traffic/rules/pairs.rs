@@ -55,13 +55,6 @@ impl<'a> Pairs<'a> {
         self.are_in(rule) && rule["name"].is_null()
     }
 
-    /// Likewise, for a rule that may not be split yet.
-    pub fn will_be_copied(&self, rule: &Value) -> bool {
-        let leads_here =
-            self.syntax.backends(rule).iter().any(|backend| self.is_service(backend) && weight(backend) > 0);
-        self.is_copied(rule) || (leads_here && rule["name"].is_null())
-    }
-
     /// The canary's highest share of any pair.
     pub fn weight(&self, rule: &Value) -> Weight {
         let list = self.syntax.backends(rule);

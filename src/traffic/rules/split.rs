@@ -33,7 +33,8 @@ pub struct Record {
     /// Why the route's controller turned down this epoch's share.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused: Option<String>,
-    /// What the route's controller had against it before it was split, which is therefore not our doing.
+    /// What the route's controller had against it before it was split, which is therefore not our doing. It is
+    /// empty for nothing, and missing from a record of version 0.1.0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier_fault: Option<String>,
     /// The lists of backends as the user wrote them.
@@ -89,11 +90,9 @@ impl<'a> Split<'a> {
         Split { neighbours, ..self }
     }
 
-    /// Notes what the controller had against the route, if this is its first split.
-    pub fn found_with(mut self, fault: Option<&str>) -> Split<'a> {
-        if self.record.is_none() {
-            self.record().earlier_fault = fault.map(Into::into);
-        }
+    /// Notes what the controller had against the route before it was split.
+    pub fn found_with(mut self, fault: &str) -> Split<'a> {
+        self.record().earlier_fault = Some(fault.into());
         self
     }
 

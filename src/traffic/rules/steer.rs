@@ -5,7 +5,7 @@ use crate::{
     api::{Extra, Note, Share},
     object::{Kind, Object, Shared},
     site::{Outcome, Site, Write},
-    traffic::{self, staging::Stable},
+    traffic::{self, staging::Staging},
 };
 
 /// What a route's controllers say of its current generation.
@@ -45,8 +45,8 @@ pub struct Route<'a> {
     pub obstacle: Option<String>,
     /// The canary's Service is there to point at.
     pub may_split: bool,
-    /// The stable Service that a generated route is to move to.
-    pub goal: Option<Stable>,
+    /// The next step of a generated route that is moving to another stable Service.
+    pub staging: Option<Staging>,
     pub neighbours: Vec<Neighbour>,
 }
 
@@ -59,19 +59,20 @@ impl Route<'_> {
             return share.is_none();
         }
         let name = format!("{} {}/{}", self.kind, self.live.namespace(), self.live.name());
-        let earlier_fault = now.record.as_ref().map_or(self.standing.fault(), |record| record.earlier_fault.as_deref());
-        let earlier_fault = earlier_fault.map(str::to_owned);
+        let recorded = now.record.as_ref().and_then(|record| record.earlier_fault.as_deref());
+        let earlier_fault = recorded.or(self.standing.fault()).unwrap_or_default().to_owned();
         // A rule that was dropped before we came is no reason to hold a release.
-        if matches!(&self.standing, Standing::PartlyInvalid(why) if Some(why) == earlier_fault.as_ref()) {
+        if matches!(&self.standing, Standing::PartlyInvalid(why) if *why == earlier_fault) {
             self.standing = Standing::Accepted;
         }
-        let staging = self.goal.map_or(now.staging, |goal| now.staging.toward(goal, site, out));
+        let staging = self.staging.unwrap_or(now.staging);
+        let in_force = Split::new(site, self.kind, &site.view.in_force(self.kind, self.live));
         let base = || {
-            let base = Split::new(site, self.kind, &self.base).found_with(earlier_fault.as_deref());
-            base.replacing(&now, staging).beside(&self.neighbours)
+            let base = Split::new(site, self.kind, &self.base).found_with(&earlier_fault);
+            base.replacing(&in_force, staging).beside(&self.neighbours)
         };
 
-        let is_new_fault = self.standing.fault().is_some_and(|why| Some(why) != earlier_fault.as_deref());
+        let is_new_fault = self.standing.fault().is_some_and(|why| why != earlier_fault);
         if let Some(why) = self.refusal(site, &now, share, is_new_fault) {
             if !share.is_none() {
                 out.waiting("RouteNotAccepted", format!("the canary was taken out of {name} again: {why}"));

@@ -5,10 +5,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Pass, canary, status};
+use super::{Pass, SERVING, canary, status};
 use crate::{
     object::{Object, Shared},
     site::Outcome,
+    workload::service::is_narrowed,
 };
 
 /// On the canary, a [`ReadyPods`].
@@ -40,6 +41,20 @@ impl ReadyPods {
 /// Without a router, a pod gets traffic by being in the Service's endpoints, so there is nothing to wait for.
 fn has_proxies(pass: &Pass) -> bool {
     pass.site.has_service() && !pass.goes_by_pods()
+}
+
+/// Whether the user's Service may stop selecting their own pods, and select only the primary's.
+pub fn may_leave_original(pass: &Pass, service: &Object, out: &mut Outcome) -> bool {
+    let is_original_serving = pass.template().is_some_and(|live| status::available(live) > 0);
+    let since = pass.primary.as_ref().and_then(|primary| primary.time(SERVING));
+    if !has_proxies(pass) || !is_original_serving || is_narrowed(service) || pass.canary.is_some() {
+        return true;
+    }
+    let is_known = since.is_none_or(|since| pass.site.has_reached_proxies(since, out));
+    if !is_known {
+        out.waiting_for_proxies("the primary's pods");
+    }
+    is_known
 }
 
 /// Keeps the record of ready pods current in `wanted`, the next version of the canary.

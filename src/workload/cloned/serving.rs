@@ -1,6 +1,6 @@
 //! The pass over a workload that has been adopted.
 
-use super::{Pass, canary, primary, status, template};
+use super::{Pass, canary, primary, propagation, status, template};
 use crate::{
     object::{Kind, Shared},
     site::{Outcome, Read, Role},
@@ -23,6 +23,7 @@ impl Pass<'_> {
         if let (Some(service), Some(pods)) = (self.service(), primary::pods(self)) {
             let safe = has_pods(self.primary.as_ref()) || (can_serve && !has_pods(self.canary.as_ref()));
             let safe = safe || (self.goes_by_pods() && !self.routes.share.is_none());
+            let safe = safe && propagation::may_leave_original(self, service, out);
             let pods = match canary::pods(self).filter(|_| self.goes_by_pods()) {
                 Some(canary) => pods.beside(canary),
                 None => pods,

@@ -127,7 +127,9 @@ async fn a_mesh_that_spans_clusters_is_found_without_being_declared() -> Result<
     let east_west =
         merged(labelled(json!({"topology.istio.io/network": "eu"})), json!({"spec": {"ports": [{"port": 15443}]}}));
     let east_west = object("v1", "Service", "istio-eastwestgateway", east_west);
-    stage.deploy(&[vec![remote, east_west], workload(V1)].concat()).await?;
+    let waypoint = json!({"name": "a-waypoint", "labels": {"gateway.istio.io/managed": "istio.io-mesh-controller"}});
+    let waypoint = merged(east_west.clone(), json!({"metadata": waypoint}));
+    stage.deploy(&[vec![remote, east_west, waypoint], workload(V1)].concat()).await?;
     let _controller = stage.controller(&[]).await?;
     let local = merged(rollout(json!({})), json!({"spec": {"destination": null}}));
     stage.apply(hub, std::slice::from_ref(&local)).await?;

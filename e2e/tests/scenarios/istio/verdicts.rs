@@ -41,6 +41,20 @@ async fn mirrored_requests_are_judged_when_an_older_service_selects_the_canary_t
     traffic.expect_no_loss(None)
 }
 
+#[tokio::test]
+async fn requests_to_another_port_of_the_canary_pass_no_step() -> Result<()> {
+    let stage = with_proxies("other-port", &["eu-1"]).await?;
+    let ports = json!({"ports": [{"containerPort": 8080}, {"containerPort": 9090}]});
+    let metrics = older_service(json!({"spec": {"ports": [{"name": "http", "port": 9090}]}}));
+    let objects = [metrics, deployment(V1, ports), service()];
+    let scrapes = serving_to(&stage, &objects, &[Target::new(&stage.namespace, "inner", 9090)]).await?;
+    let _controller = adopt(&stage, patient(&stage, json!({"rolloutTimeoutSeconds": 8}))).await?;
+    stage.set_image(V2).await?;
+    until_rolled_back(&stage, 1, "NoData").await?;
+    ensure!(scrapes.all().to_image(V2) > 0, "{}", scrapes.all());
+    Ok(())
+}
+
 /// Releases a version that fails one request in five, all of which the caller's proxy retries with success.
 async fn hidden_by_retries(stage: &Stage, target: Target, fault: Behaviour, policy: Value, cause: &str) -> Result<()> {
     let port = json!({"name": "http", "port": 8080, "appProtocol": target.is_grpc().then_some("grpc")});
