@@ -66,6 +66,10 @@ impl Config {
         self.namespaces.entry(namespace.to_owned()).or_default().lag = lag;
     }
 
+    pub fn lag(&self, namespace: &str) -> Duration {
+        self.namespaces.get(namespace).map(|own| own.lag).unwrap_or_default()
+    }
+
     /// Notes a change, or with `None` a deletion.
     pub fn record(&mut self, kind: Kind, namespace: &str, name: &str, object: Option<Value>, now: Instant) {
         let update = Update { written: now, kind, name: name.to_owned(), object };

@@ -180,10 +180,18 @@ impl Proxy {
             Ok(picked) => picked,
             Err(refusal) => return refusal.into(),
         };
-        let service = scope::oldest_service(&self.current().clusters, &pod.identity, port);
-        let Some(service) = service else { return Refusal::UnknownDestination.into() };
+        let (service, lag) = {
+            let configs = self.current();
+            (scope::oldest_service(&configs.clusters, &pod.identity, port), configs.routes.lag(&pod.identity.namespace))
+        };
+        // A pod that started after the stale selector was replaced would never have been among its endpoints.
+        if service.is_none() && pod.server.started.elapsed() >= lag {
+            return Refusal::UnknownDestination.into();
+        }
         let reply = forward(call, route, pod, port).await;
-        self.telemetry.record(Reporter::Destination, &report(call, &service, &reply, start));
+        if let Some(service) = service {
+            self.telemetry.record(Reporter::Destination, &report(call, &service, &reply, start));
+        }
         reply
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use axum::body::{Body, Bytes};
@@ -103,6 +103,7 @@ impl Responder {
 
 /// Stops when dropped. Callers hold it for the length of a request, so deleting a pod lets requests in flight finish.
 pub struct PodServer {
+    pub started: Instant,
     address: SocketAddr,
     responder: Responder,
     idle: Mutex<Vec<SendRequest<Body>>>,
@@ -113,7 +114,7 @@ impl PodServer {
     pub(super) fn start(responder: Responder) -> Result<Self> {
         let served = responder.clone();
         let (address, task) = net::serve(move |request| served.clone().respond(request.map(drop)))?;
-        Ok(Self { address, responder, idle: Mutex::default(), _task: task })
+        Ok(Self { started: Instant::now(), address, responder, idle: Mutex::default(), _task: task })
     }
 
     /// How long the pod is set to take over a request.
