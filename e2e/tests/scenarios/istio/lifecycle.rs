@@ -69,10 +69,18 @@ async fn run(namespace: &str, routes: Routes) -> Result<()> {
     }
     stage.until_phase(0, "Ready").await?;
 
+    // The routes have named this canary for longer than `drainSeconds` by the time that its pods are ready.
+    let canaries = Pods::in_namespace(namespace).image(V2).label(ROLE, "canary");
+    let slow_start = Behaviour::new().start_delay(Duration::from_secs(4));
+    stage.members.iter().for_each(|member| member.set_behaviour(canaries.clone(), slow_start.clone()));
     stage.set_image(V2).await?;
+    until_stage(&stage, 1, "Promotion").await?;
+    let promoting = Mark::now();
     stage.until_phase(1, "Succeeded").await?;
     until_only(&traffic, V2).await?;
     traffic.expect_no_loss(None)?;
+    let to_old_pods = traffic.in_cluster(members[0]).filter(|one| one.at >= promoting.0).to_image(V1);
+    assert_eq!(to_old_pods, 0, "traffic returned to the primary before the proxies knew its new pods");
 
     // With two members, the first is promoted before the second shows the fault.
     misbehave(&stage, "us-1", V3, Behaviour::new().errors(50));

@@ -82,6 +82,62 @@ async fn a_route_that_the_cluster_refuses_touches_nothing_and_never_holds_up_a_r
     traffic.expect_no_loss(None)
 }
 
+/// A seeded mix of settings, of which istiod takes some and refuses others.
+fn some_routing(random: &mut fastrand::Rng) -> Value {
+    let choices = json!({
+        "gateways": [["mesh"], ["mesh", GATEWAY], [GATEWAY], ["a/b/c"]],
+        "hosts": [["a.test"], ["*.a.test"], ["*"], ["a.test", "A.test"], ["a_b.test"], ["shop.svc", "10.0.0.1"]],
+        "timeoutSeconds": [0, 1, 86400],
+        "retries": [{"attempts": 0}, {"attempts": 2, "perTryTimeout": "1ms"}, {"retryOn": "5xx"}, {"attempts": 1, "retryOn": "soon"}],
+        "headers": [{"request": {"add": {"a": "%START_TIME%"}}}, {"response": {"remove": ["a"]}}, {"request": {"add": {"host": "a"}}}],
+        "corsPolicy": [{"allowOrigin": ["*"], "maxAge": "1h"}, {"allowOrigins": [{"suffix": ".test"}]}, {"maxAge": "1.5s"}],
+        "match": [[{"uri": {"regex": "/a{2}"}}], [{"headers": {"a": {"prefix": "b"}}}], [{"queryParams": {"a": {"regex": "(b{40}){40}"}}}], [{"port": 8080, "method": {"exact": "GET"}}]],
+        "mirror": [true],
+    });
+    let mut routing = json!({});
+    for (field, values) in choices.as_object().into_iter().flatten() {
+        if random.u8(..3) == 0 {
+            routing[field] = items(values)[random.usize(..items(values).len())].clone();
+        }
+    }
+    routing
+}
+
+#[tokio::test]
+#[ignore = "it needs real Istio"]
+async fn any_generated_route_is_accepted_through_a_release_or_refused_before_anything_is_touched() -> Result<()> {
+    let stage = Stage::new("any-route", &["us-1"]).await?;
+    let empty = |image| merged(deployment(image, json!({})), json!({"spec": {"replicas": 0}}));
+    stage.apply_to_members(&[empty(V1), service()]).await?;
+    let controller = stage.controller(&[]).await?;
+    let (mut random, mut outcomes) = (fastrand::Rng::with_seed(1), std::collections::BTreeMap::new());
+    for _ in 0..30 {
+        let (routing, untouched) = (some_routing(&mut random), live(&stage, "Service", "shop").await?);
+        let analysis = json!({"sessionAffinity": random.bool().then(|| json!({}))});
+        let policy = json!({"trafficRouting": routing, "trafficAnalysis": analysis, "drainSeconds": 0});
+        stage.apply(stage.hub(), &[rollout(merged(manual_steps(&[50]), policy))]).await?;
+        let stalled = |status: &Value| condition(status, "Stalled")["reason"].as_str().map(str::to_owned);
+        let status =
+            stage.until_status("a verdict", |status| status["phase"] == "Ready" || stalled(status).is_some()).await?;
+        *outcomes.entry(stalled(&status).unwrap_or("accepted".into())).or_insert(0) += 1;
+        if stalled(&status).is_some() {
+            assert_eq!(live(&stage, "Service", "shop").await?, untouched, "{routing}");
+        } else {
+            stage.set_image(V2).await?;
+            let has_begun =
+                |status: &Value| !status["release"]["progress"]["reachedAt"].is_null() || stalled(status).is_some();
+            stage.until_status("the first step", has_begun).await?;
+            stage.set_image(V1).await?;
+        }
+        remove_rollout(&stage).await?;
+        stage.members[0].delete("VirtualService", &stage.namespace, "shop").await?;
+        ensure!(!controller.process.log().contains("a write failed"), "{routing}: {}", controller.process.log());
+    }
+    crate::probes::announce(&format!("any-route: {outcomes:?}"));
+    ensure!(outcomes.contains_key("accepted") && outcomes.contains_key("RouteRefused"), "{outcomes:?}");
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_reference_grant_that_leaves_out_the_canary_holds_the_release() -> Result<()> {
     const EDGE: &str = "grants-edge";
