@@ -184,7 +184,7 @@ impl Cluster {
     pub fn health(&self, signal: &Arc<Signal>) -> Health {
         let mut mirror = self.core.mirror.lock();
         mirror.subscribe(Interest::Health, signal);
-        let needed = mirror.shelves.iter().filter(|((kind, _), _)| !kind.is_optional());
+        let needed = mirror.shelves.iter().filter(|((kind, _), _)| !Kind::OPTIONAL.contains(kind));
         let failures = needed.filter_map(|(_, shelf)| match &shelf.state {
             ShelfState::Failed(error) => Some(error),
             _ => None,

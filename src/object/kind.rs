@@ -66,6 +66,9 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Those that a member may not let us read, if an earlier version joined it. All else works without them.
+    pub const OPTIONAL: [Kind; 2] = [Kind::IstioGateway, Kind::ReferenceGrant];
+
     /// API version, kind and plural.
     fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {
@@ -176,11 +179,6 @@ impl Kind {
     pub fn is_policy(self) -> bool {
         use Kind::*;
         matches!(self, AdmissionBinding | AdmissionPolicy | ClusterPolicy | Constraint(_) | ValidatingPolicy)
-    }
-
-    /// Whether a member that was joined by an earlier version may not let us read it. All else works without it.
-    pub fn is_optional(self) -> bool {
-        matches!(self, Kind::IstioGateway | Kind::ReferenceGrant)
     }
 
     /// Whether a cluster can lack it.

@@ -153,6 +153,12 @@ fn testers(site: &Site) -> Vec<RequestMatch> {
     all
 }
 
+/// Whether some name matches both. Each may begin with a wildcard.
+fn hosts_overlap(one: &str, other: &str) -> bool {
+    let covers = |wide: &str, host: &str| wide.strip_prefix('*').map_or(wide == host, |end| host.ends_with(end));
+    covers(one, other) || covers(other, one)
+}
+
 fn purpose(share: Share) -> String {
     format!("give the canary {share}")
 }

@@ -99,6 +99,11 @@ impl Exam<'_> {
         for (needed, cure) in roles.into_iter().filter(|(needed, _)| !needed.is_empty()) {
             let message = match permissions::lacking(cluster.client(), needed, namespace).await {
                 Ok(lacking) if lacking.is_empty() => continue,
+                Ok(lacking) if lacking.iter().all(|one| one.is_optional()) => {
+                    let message = format!("the controller may not {}", permissions::describe(&lacking));
+                    row.warn(Column::Permissions, &message, cure);
+                    continue;
+                }
                 Ok(lacking) => format!("the controller may not {}", permissions::describe(&lacking)),
                 Err(error) => format!("they can't be reviewed: {error}"),
             };

@@ -11,7 +11,10 @@ use crate::{
     api::{Metric, RolloutSpec, some_of},
     cli::member,
     fleet::{Client, Error},
-    object::json::{items, text},
+    object::{
+        Kind,
+        json::{items, text},
+    },
 };
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1";
@@ -70,6 +73,11 @@ fn granted(rule: &Value) -> Vec<Permission> {
 }
 
 impl Permission {
+    /// Whether rollouts work without it, as they do under the role of an earlier version.
+    pub fn is_optional(&self) -> bool {
+        Kind::OPTIONAL.iter().any(|kind| kind.crd_name() == format!("{}.{}", self.resource, self.group))
+    }
+
     fn is_granted_by(&self, rule: &Value) -> bool {
         let has = |field: &str, wanted: &str| items(&rule[field]).iter().any(|one| one == wanted || one == "*");
         let names = items(&rule["resourceNames"]);

@@ -41,14 +41,14 @@ fn behind_a_gateway(port_name: &str, servers: &[(u32, &str)]) -> Cluster {
 #[test]
 fn tcp_is_routed_on_the_port_of_the_gateways_server() {
     let entry = |port: u32, gateway: &str| json!({"port": port, "gateways": [gateway]});
-    let cases: [(&str, &[(u32, &str)], Value); 4] = [
-        ("tcp", &[(80, "HTTP"), (31400, "TCP")], json!([entry(8080, "mesh"), entry(31400, "public")])),
-        ("tcp", &[(8080, "TCP"), (31400, "TCP")], json!([entry(8080, "mesh"), entry(8080, "public")])),
-        ("search", &[(31400, "TCP")], json!([entry(31400, "public")])),
-        ("search", &[(80, "HTTP"), (31400, "TCP")], Value::Null),
+    let cases = [
+        ("tcp", vec![(80, "HTTP"), (31400, "TCP")], json!([entry(8080, "mesh"), entry(31400, "public")])),
+        ("tcp", vec![(8080, "TCP"), (31400, "TCP")], json!([entry(8080, "mesh"), entry(8080, "public")])),
+        ("search", vec![(31400, "TCP")], json!([entry(31400, "public")])),
+        ("search", vec![(80, "HTTP"), (31400, "TCP")], Value::Null),
     ];
     for (port_name, servers, expected) in cases {
-        let mut cluster = behind_a_gateway(port_name, servers);
+        let mut cluster = behind_a_gateway(port_name, &servers);
         assert_eq!(cluster.inspect().report.problem, None);
         assert_eq!(generated(&mut cluster)["tcp"][0]["match"], expected, "{port_name} behind {servers:?}");
     }

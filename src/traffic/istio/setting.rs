@@ -9,6 +9,7 @@ use crate::{
         json::{items, list_mut, set, text},
     },
     site::{Read, View},
+    traffic::hosts_overlap,
 };
 
 #[derive(Debug, Default)]
@@ -108,9 +109,8 @@ fn hosts(routes: &Object) -> Vec<String> {
 }
 
 fn share_a_host(one: &Object, other: &Object) -> bool {
-    let covers = |wide: &str, host: &str| wide.strip_prefix('*').map_or(wide == host, |end| host.ends_with(end));
     let theirs = hosts(other);
-    hosts(one).iter().any(|own| theirs.iter().any(|host| covers(own, host) || covers(host, own)))
+    hosts(one).iter().any(|own| theirs.iter().any(|host| hosts_overlap(own, host)))
 }
 
 /// The paths that `other` takes ahead of a route of `root` that takes everything.

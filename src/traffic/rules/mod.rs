@@ -5,7 +5,9 @@
 mod matches;
 mod narrowed;
 mod neighbours;
+mod ours;
 mod pairs;
+mod rehearsal;
 mod split;
 mod standby;
 mod steer;
@@ -18,12 +20,11 @@ use super::{
     staging::{Layout, Stable},
 };
 use crate::{
-    api::{Extra, Note, Share},
+    api::{Note, Share},
     object::{Kind, Object, Shared, json::items},
-    site::{Outcome, Read, Role, Site, Write, is_claimed},
+    site::{Outcome, Read, Role, Site, Write},
 };
 pub use matches::under;
-use neighbours::Neighbour;
 use split::Split;
 pub use standby::is_istios;
 use steer::Route;
@@ -228,12 +229,6 @@ pub fn move_to_service(site: &Site, kind: Kind, route: &mut Object, out: &mut Ou
     is_complete
 }
 
-/// Only copies of rules can take requests from other routes.
-fn neighbours(site: &Site, kind: Kind, route: &Object, share: Share) -> Read<Vec<Neighbour>> {
-    let is_copied = share.extra == Some(Extra::Matched) || site.spec.policy().session_affinity().is_some();
-    if is_copied && !share.is_none() { neighbours::of(site, kind, route) } else { Ok(Vec::new()) }
-}
-
 fn is_free(site: &Site, draft: &Draft) -> Read<bool> {
     Ok(site.view.serves(draft.kind)? && !site.view.exists(draft.kind, site.namespace, &draft.name)?)
 }
@@ -249,155 +244,7 @@ impl<S: Scheme> Ruled<S> {
             obstacle: self.0.obstacle(live, share),
             may_split: true,
             staging: None,
-            neighbours: neighbours(site, kind, live, share)?,
+            neighbours: neighbours::of(site, kind, live, share)?,
         })
     }
-
-    /// `drafts` is `None` without the Service, and holds `None` if the routes are to stay as they are.
-    fn plan_ours(
-        &self,
-        site: &Site,
-        (kind, live): (Kind, &Shared),
-        found: &Found,
-        drafts: Option<Option<&[Draft]>>,
-        want: Want,
-        out: &mut Outcome,
-    ) -> Read<bool> {
-        if is_claimed(live) {
-            return Ok(own::cede(site, kind, live, out));
-        }
-        let (may_split, drafts) = (drafts.is_some() || site.owns(live), drafts.flatten());
-        let share = if let Want::Split(share) = want { share } else { Share::NONE };
-        let draft = drafts.into_iter().flatten().find(|draft| draft.is_for(kind, live));
-        if let (Some(drafts), None) = (drafts, draft) {
-            // A route from a gateway goes only once one of another kind has taken its place.
-            let has_taken_over = |(kind, other): &(Kind, Shared)| {
-                drafts.iter().any(|draft| draft.is_for(*kind, other) && draft.name == live.name())
-                    && Split::new(site, *kind, other).staging.layout.stable == Stable::Primary
-            };
-            if found.ours.iter().any(has_taken_over) {
-                return Ok(own::delete(kind, live, out));
-            }
-            if !self.0.is_entrance(site, live) {
-                return Ok(step_away(site, kind, live, out)
-                    .map_or_else(|| own::delete(kind, live, out), |step| step.is_written));
-            }
-        }
-        // Calling traffic back must not depend on the cluster accepting the rest of a changed spec.
-        let now = Split::new(site, kind, live);
-        let is_lowering = now.share().exceeds(share) || want == Want::Split(Share::NONE);
-        // Once the route is known to be Istio's, its standby rule names backends that no proxy has heard of.
-        let current = Split::new(site, kind, &Split::new(site, kind, live).staged()).staging;
-        let (staging, may_render) = match draft {
-            Some(draft) if draft.gains_callers(live) && !is_lowering => {
-                current.before_new_callers(want == Want::Idle, site, out)
-            }
-            Some(_) => (current.toward(Stable::Primary, site, out), !is_lowering),
-            None => (now.staging, false),
-        };
-        let base = match draft.filter(|_| may_render) {
-            Some(draft) => draft.render(site, Some(live)),
-            None if draft.is_none() && !site.owns(live) && want == Want::Idle => return Ok(true),
-            None => own::draft(site, kind, live.name(), Some(live)),
-        };
-        let done = Route { base, may_split, staging: Some(staging), ..self.route(site, kind, live, share)? }
-            .steer(site, share, out);
-        if want != Want::Idle {
-            return Ok(done);
-        }
-        let has_arrived = draft.is_none() || now.staging.layout.stable == Stable::Primary;
-        if !has_arrived {
-            out.waiting_for_proxies(&format!("the backends of {kind} {}", live.name()));
-        }
-        Ok(now.share().is_none() && has_arrived)
-    }
-
-    fn let_go(&self, site: &Site, found: &Found, want: Want, out: &mut Outcome) -> Read<bool> {
-        let mut done = true;
-        for (kind, live) in &found.ours {
-            let restore = |route: &mut Object| *route = Split::new(site, *kind, route).joined();
-            if is_claimed(live) {
-                done &= own::cede(site, *kind, live, out);
-            } else if let Some(step) = (want == Want::Leaving).then(|| step_away(site, *kind, live, out)).flatten() {
-                if !step.has_left {
-                    out.waiting_for_proxies(&format!("the backends of {kind} {}", live.name()));
-                }
-                done &= step.is_written && step.has_left;
-            } else if self.0.is_entrance(site, live) {
-                done &= own::leave(site, *kind, live, restore, out)?;
-            } else {
-                done &= own::delete(*kind, live, out);
-            }
-        }
-        Ok(done)
-    }
-
-    /// Tries the steps on paper, so that a route that can't carry them is named before a release starts.
-    fn rehearse(&self, site: &Site, routes: &[(Kind, Object)], out: &mut Outcome) -> Read<()> {
-        let intent = site.intent.with_any_session();
-        let site = &Site { intent: &intent, ..*site };
-        // By the third step every kind of rule has been needed.
-        let shares = Vec::from_iter(site.spec.policy().steps().iter().take(3).map(|step| step.share));
-        let needs_copies = shares.iter().any(|share| share.extra == Some(Extra::Matched))
-            || site.spec.policy().session_affinity().is_some();
-        let left_out = routes.iter().filter(|_| needs_copies).find_map(|(kind, route)| {
-            let rule = Split::new(site, *kind, route).named_rules().first()?.to_string();
-            Some(format!(
-                "rule {rule} of {kind} {}/{} has a name, by which policies attach to it and not to a copy",
-                route.namespace(),
-                route.name()
-            ))
-        });
-        for share in shares {
-            let mut given = Share::NONE;
-            for (kind, route) in routes {
-                let neighbours = neighbours(site, *kind, route, share)?;
-                let split = || Split::new(site, *kind, route).beside(&neighbours).giving(share);
-                match self.0.obstacle(route, share).map_or_else(split, Err) {
-                    Ok(route) => given = given.union(Split::new(site, *kind, &route).share()),
-                    Err(why) => {
-                        out.problem(steer::unsupported(*kind, route, share, &why));
-                        return Ok(());
-                    }
-                }
-            }
-            if let Some((kind, route)) = routes.first().filter(|_| share.exceeds(given)) {
-                let why = match (share.extra, &left_out) {
-                    (Some(Extra::Matched), Some(left_out)) => {
-                        format!("{left_out}; remove that name, or trafficRouting.match")
-                    }
-                    (Some(Extra::Matched), None) => {
-                        "none of its requests to the Service can meet trafficRouting.match; correct that".into()
-                    }
-                    _ => "it gives the Service no weight; raise that".into(),
-                };
-                out.problem(steer::unsupported(*kind, route, share, &why));
-                return Ok(());
-            }
-        }
-        if let Some(left_out) = left_out {
-            let message =
-                format!("{left_out}; its requests follow the weight alone, whatever match or sessionAffinity say");
-            out.report.warnings.push(Note::new("RouteLeftOut", message));
-        }
-        Ok(())
-    }
-}
-
-/// How far a generated route has got in moving its traffic to the user's Service.
-struct Step {
-    is_written: bool,
-    /// The primary's copy of the Service gets no more traffic.
-    has_left: bool,
-}
-
-/// Queues the next step of that move, or returns `None` if the route can now go.
-fn step_away(site: &Site, kind: Kind, live: &Shared, out: &mut Outcome) -> Option<Step> {
-    let mut split = Split::new(site, kind, live);
-    let has_left = split.staging.layout.stable == Stable::Service;
-    split.staging = split.staging.toward(Stable::Service, site, out);
-    (split.staging.layout != Layout::default()).then(|| {
-        let write = Write::ensure(kind, Some(live), split.recalled(None), "move its traffic to the Service");
-        Step { is_written: out.done(write.map(|write| write.moving_traffic(true))), has_left }
-    })
 }

@@ -5,11 +5,13 @@ use serde_json::Value;
 
 use super::{standby, syntax::Syntax};
 use crate::{
+    api::{Extra, Share},
     object::{
         Kind, Object,
         json::{items, text},
     },
     site::{Read, Site},
+    traffic::hosts_overlap,
 };
 
 #[derive(Clone)]
@@ -22,7 +24,11 @@ pub struct Neighbour {
 }
 
 /// Those that lead to the Service count too. Their routes are written separately, so their own copies can't be relied on.
-pub fn of(site: &Site, kind: Kind, route: &Object) -> Read<Vec<Neighbour>> {
+pub fn of(site: &Site, kind: Kind, route: &Object, share: Share) -> Read<Vec<Neighbour>> {
+    let has_copies = share.extra == Some(Extra::Matched) || site.spec.policy().session_affinity().is_some();
+    if share.is_none() || !has_copies {
+        return Ok(Vec::new());
+    }
     let names = match kind {
         Kind::MeshHttpRoute => vec![site.service()],
         _ => Vec::from_iter(items(&route["spec"]["parentRefs"]).iter().map(|parent| text(&parent["name"]))),
@@ -85,8 +91,7 @@ fn share_a_listener(one: &Object, other: &Object) -> bool {
 }
 
 fn share_a_host(one: &Object, other: &Object) -> bool {
-    let covers = |wide: &str, host: &str| wide.strip_prefix('*').map_or(wide == host, |end| host.ends_with(end));
     let (own, theirs) = (items(&one["spec"]["hostnames"]), items(&other["spec"]["hostnames"]));
-    let overlap = |own: &str| theirs.iter().map(text).any(|host| covers(own, host) || covers(host, own));
+    let overlap = |own: &str| theirs.iter().map(text).any(|host| hosts_overlap(own, host));
     own.is_empty() || theirs.is_empty() || own.iter().map(text).any(overlap)
 }

@@ -157,6 +157,12 @@ async fn upgrade(case: Case) -> Result<()> {
     ensure!(status["clusters"][0]["problem"].is_null(), "{status:#}");
     assert_eq!(until_running(&stage, items(&fixture["member"])).await?, pods, "a pod was replaced");
 
+    if case.name == "deployment_idle" {
+        let report = stage.run(&["doctor", "-o", "json"]).await?.stdout;
+        let report: Value = serde_json::from_slice(&report)?;
+        assert_eq!(report["reports"][0]["clusters"][0]["checks"]["permissions"], "warning", "{report:#}");
+    }
+
     let mut release = number(&status["release"]["number"]);
     match case.state {
         State::Idle | State::Rejected => {

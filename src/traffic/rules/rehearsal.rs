@@ -1,0 +1,61 @@
+//! Finding out before a release whether the routes can carry its steps.
+
+use super::{Ruled, Scheme, neighbours, split::Split, steer};
+use crate::{
+    api::{Extra, Note, Share},
+    object::{Kind, Object},
+    site::{Outcome, Read, Site},
+};
+
+impl<S: Scheme> Ruled<S> {
+    /// Tries the steps on paper, so that a route that can't carry them is named before a release starts.
+    pub(super) fn rehearse(&self, site: &Site, routes: &[(Kind, Object)], out: &mut Outcome) -> Read<()> {
+        let intent = site.intent.with_any_session();
+        let site = &Site { intent: &intent, ..*site };
+        // By the third step every kind of rule has been needed.
+        let shares = Vec::from_iter(site.spec.policy().steps().iter().take(3).map(|step| step.share));
+        let needs_copies = shares.iter().any(|share| share.extra == Some(Extra::Matched))
+            || site.spec.policy().session_affinity().is_some();
+        let left_out = routes.iter().filter(|_| needs_copies).find_map(|(kind, route)| {
+            let rule = Split::new(site, *kind, route).named_rules().first()?.to_string();
+            Some(format!(
+                "rule {rule} of {kind} {}/{} has a name, by which policies attach to it and not to a copy",
+                route.namespace(),
+                route.name()
+            ))
+        });
+        for share in shares {
+            let mut given = Share::NONE;
+            for (kind, route) in routes {
+                let neighbours = neighbours::of(site, *kind, route, share)?;
+                let split = || Split::new(site, *kind, route).beside(&neighbours).giving(share);
+                match self.0.obstacle(route, share).map_or_else(split, Err) {
+                    Ok(route) => given = given.union(Split::new(site, *kind, &route).share()),
+                    Err(why) => {
+                        out.problem(steer::unsupported(*kind, route, share, &why));
+                        return Ok(());
+                    }
+                }
+            }
+            if let Some((kind, route)) = routes.first().filter(|_| share.exceeds(given)) {
+                let why = match (share.extra, &left_out) {
+                    (Some(Extra::Matched), Some(left_out)) => {
+                        format!("{left_out}; remove that name, or trafficRouting.match")
+                    }
+                    (Some(Extra::Matched), None) => {
+                        "none of its requests to the Service can meet trafficRouting.match; correct that".into()
+                    }
+                    _ => "it gives the Service no weight; raise that".into(),
+                };
+                out.problem(steer::unsupported(*kind, route, share, &why));
+                return Ok(());
+            }
+        }
+        if let Some(left_out) = left_out {
+            let message =
+                format!("{left_out}; its requests follow the weight alone, whatever match or sessionAffinity say");
+            out.report.warnings.push(Note::new("RouteLeftOut", message));
+        }
+        Ok(())
+    }
+}
