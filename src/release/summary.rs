@@ -39,7 +39,11 @@ pub fn write(facts: &Facts, status: &mut RolloutStatus) {
     // At rest, or before it starts, a fault is the news. In a release, the release is.
     let headline = match phase {
         Phase::Initializing | Phase::Ready | Phase::Succeeded if state.reason != "HandingBack" => trouble.clone(),
-        Phase::RolledBack => fault,
+        Phase::RolledBack if matches!(&*state.reason, "Changed" | "HandingBack") => fault,
+        // Why it was rolled back, and how to go on, is still what a reader looks for first.
+        Phase::RolledBack => {
+            fault.map(|fault| Note::new(&fault.reason, format!("{}; also, {}", state.message, fault.message)))
+        }
         _ => None,
     };
     let headline = headline.unwrap_or(state);

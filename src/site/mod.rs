@@ -241,7 +241,7 @@ impl Outcome {
 
     /// Reports a wait of `drainSeconds` for the proxies to hear of `what`.
     pub fn waiting_for_proxies(&mut self, what: &str) {
-        self.waiting("WaitingForProxies", format!("waiting drainSeconds for the proxies to learn of {what}"));
+        self.waiting("WaitingForProxies", format!("the proxies get drainSeconds to learn of {what}"));
     }
 
     /// Goes on without a read that the rest of the pass can do without, and reports it if it failed.

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod conformance;
+mod edits;
 mod gateway;
 mod istio;
 mod kuma;
@@ -160,7 +161,7 @@ fn hosts_overlap(one: &str, other: &str) -> bool {
 }
 
 fn purpose(share: Share) -> String {
-    format!("give the canary {share}")
+    if share.is_none() { "route all traffic to the primary".into() } else { format!("give the canary {share}") }
 }
 
 /// Edits a route, and says whether it was as wanted already.

@@ -119,9 +119,17 @@ impl Exam<'_> {
             let site = Site { view, spec, owner, namespace, intent, now: Timestamp::now() };
             // The router can be judged before the workload is there.
             let live = site.get(site.kind(), site.workload())?.unwrap_or_else(|| Object(Value::Null).into());
-            let mut routed = Outcome::default();
-            traffic::router(spec.block.traffic_routing_provider).inspect(&site, &live, &mut routed)?;
-            Ok((routed.report, workload::plan(&site)?.report))
+            let (router, mut routed) = (traffic::router(spec.block.traffic_routing_provider), Outcome::default());
+            router.inspect(&site, &live, &mut routed)?;
+            let pass = workload::plan(&site)?.report;
+            // A pass tries the routes only before adoption and before a wave.
+            if site.has_service()
+                && pass.problem.as_ref().is_none_or(|problem| problem.reason == "RouteRefused")
+                && let Some(service) = site.get(Kind::Service, site.service())?
+            {
+                traffic::are_accepted(&site, router, &service, &mut routed);
+            }
+            Ok((routed.report, pass))
         };
         match member::read(cluster, look).await {
             Ok((router, pass)) => file(spec, &router, &pass, row),

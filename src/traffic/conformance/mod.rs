@@ -1,6 +1,7 @@
 //! What every router must do, in every way that it can be used. A failing test prints the setup last.
 
 mod cluster;
+mod edits;
 mod gateway;
 mod istio;
 mod nginx;

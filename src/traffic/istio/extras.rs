@@ -83,6 +83,12 @@ fn remove(entry: &mut Value, path: &[&str]) {
     prune(entry);
 }
 
+/// Removes the cookie that pins clients from a destination.
+pub fn remove_cookie(entry: &mut Value) {
+    let ours = SET_COOKIE.into_iter().find(|name| sticky::is_ours(text(&at(entry, &ADDED)[name])));
+    ours.into_iter().for_each(|name| remove(entry, &[&ADDED[..], &[name]].concat()));
+}
+
 impl Splitter<'_> {
     /// The mark that this Service's canary has among these destinations, or nothing.
     fn mark<'r>(&self, list: &'r [Value], from: &str) -> &'r str {
@@ -130,8 +136,7 @@ impl Splitter<'_> {
                 canaries.for_each(|entry| remove(entry, &MARK));
             }
             for (_, entry) in self.sides(route, &from).filter(|_| kept.sticky.is_none()) {
-                let ours = SET_COOKIE.into_iter().find(|name| sticky::is_ours(text(&at(entry, &ADDED)[name])));
-                ours.into_iter().for_each(|name| remove(entry, &[&ADDED[..], &[name]].concat()));
+                remove_cookie(entry);
             }
         }
     }

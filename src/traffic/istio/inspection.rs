@@ -91,7 +91,9 @@ fn extras(site: &Site, found: &Found, out: &mut Outcome) -> Read<()> {
         let message = format!("trafficRouting.{field} would send the canary nothing: {why}; change it or the routes");
         out.problem(Note::new("NoRouteMatches", message));
     } else if let Some(missed) = missed {
-        let message = format!("{missed}; its requests follow the weight alone, whatever match or sessionAffinity say");
+        let message = format!(
+            "{missed}, so its requests follow the weight alone; change the route if match or sessionAffinity must apply"
+        );
         out.report.warnings.push(Note::new("RouteLeftOut", message));
     }
     Ok(())

@@ -6,7 +6,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{extras::Extras, rename, resolve};
+use super::{
+    extras::{Extras, remove_cookie},
+    rename, resolve,
+};
 use crate::{
     api::Weight,
     object::{
@@ -14,7 +17,10 @@ use crate::{
         json::{count, items, set, text},
     },
     site::{Role, Site},
-    traffic::staging::{Destinations, Layout, Staging},
+    traffic::{
+        edits,
+        staging::{Destinations, Layout, Staging},
+    },
 };
 
 const PROTOCOLS: [&str; 3] = ["http", "tcp", "tls"];
@@ -132,8 +138,30 @@ impl<'a> Splitter<'a> {
         shares.max().unwrap_or_default()
     }
 
+    /// Brings the canary's destinations in line with what the user has edited. If any has to change, the extras are
+    /// taken away, to be made again from the routes as they are now.
+    fn follow_edits(&self, routes: &mut Object) {
+        let Some(record) = self.record(routes) else { return };
+        let mut bare = routes.clone();
+        self.withdraw(&mut bare, &Extras::default());
+        let mut is_edited = false;
+        edit_lists(&mut bare, |list, from| {
+            let (before, syntax) = (list.clone(), Syntax { splitter: self, from });
+            edits::remove_unpaired(&syntax, list, remove_cookie);
+            edits::copy_to_canaries(&syntax, list);
+            if list.len() < before.len() {
+                edits::restore_lone_weight(list, &record.original);
+            }
+            is_edited |= !is_equivalent(&before, list);
+        });
+        if is_edited {
+            *routes = bare;
+        }
+    }
+
     /// Turns each destination that points at the Service into a pair in which the canary has nothing.
     pub fn split(&self, routes: &mut Object, epoch: u32) {
+        self.follow_edits(routes);
         let mut record = Record { epoch, ..self.record(routes).unwrap_or_default() };
         let mut originals = Vec::new();
         let was_split = self.is_paired(routes);
@@ -192,6 +220,7 @@ impl<'a> Splitter<'a> {
 
     /// Undoes `split`, and all that was added since.
     pub fn join(&self, routes: &mut Object) {
+        self.follow_edits(routes);
         self.withdraw(routes, &Extras::default());
         self.arrange(routes, Layout::default());
         let record = self.record(routes).unwrap_or_default();
@@ -202,8 +231,10 @@ impl<'a> Splitter<'a> {
                 list[at] = moved(&list[at], self.service, weight(&list[at]) + weight(&canary));
             }
             let original = record.original.iter().map(items).find(|original| is_equivalent(original, list));
-            if let Some(original) = original.filter(|_| !pairs.is_empty()) {
-                *list = original.to_vec();
+            match original {
+                _ if pairs.is_empty() => {}
+                Some(original) => *list = original.to_vec(),
+                None => edits::restore_lone_weight(list, &record.original),
             }
         });
         routes.unannotate(&self.key);

@@ -8,7 +8,7 @@ use crate::{
     api::Weight,
     object::json::{items, set},
     site::{Role, Site},
-    traffic::staging::Destinations,
+    traffic::{edits, staging::Destinations},
 };
 
 /// The highest weight that Gateway API takes.
@@ -100,8 +100,10 @@ impl<'a> Pairs<'a> {
             list.remove(at + 1);
         }
         let original = originals.iter().map(items).find(|original| is_in_proportion(original, list));
-        if let Some(original) = original.filter(|_| !starts.is_empty()) {
-            *list = original.to_vec();
+        match original {
+            _ if starts.is_empty() => {}
+            Some(original) => *list = original.to_vec(),
+            None => edits::restore_lone_weight(list, originals),
         }
     }
 
@@ -109,30 +111,33 @@ impl<'a> Pairs<'a> {
     /// filter can name a header only once.
     pub fn add_cookies(&self, list: &mut [Value], cookies: &[String]) -> bool {
         let mut added = true;
-        self.edit_added_headers(list, |side, headers| {
-            added &= !headers.iter().any(is_cookie);
-            headers.extend(cookies.get(side).map(|cookie| json!({"name": "Set-Cookie", "value": cookie})));
-        });
+        for at in self.starts(list) {
+            for (backend, cookie) in list[at..=at + 1].iter_mut().zip(cookies) {
+                edit_added_headers(backend, |headers| {
+                    added &= !headers.iter().any(is_cookie);
+                    headers.push(json!({"name": "Set-Cookie", "value": cookie}));
+                });
+            }
+        }
         added
     }
+}
 
-    pub fn remove_cookies(&self, list: &mut [Value], cookies: &[String]) {
-        let is_ours = |header: &Value| is_cookie(header) && cookies.iter().any(|cookie| header["value"] == **cookie);
-        self.edit_added_headers(list, |_, headers| headers.retain(|header| !is_ours(header)));
-    }
+/// Removes these cookies from every backend that has one, as the user may have renamed a side of a pair.
+pub fn remove_cookies(list: &mut [Value], cookies: &[String]) {
+    let is_ours = |header: &Value| is_cookie(header) && cookies.iter().any(|cookie| header["value"] == **cookie);
+    list.iter_mut().for_each(|backend| edit_added_headers(backend, |headers| headers.retain(|one| !is_ours(one))));
+}
 
-    fn edit_added_headers(&self, list: &mut [Value], mut edit: impl FnMut(usize, &mut Vec<Value>)) {
-        let empty = json!({"type": "ResponseHeaderModifier", RESPONSE: {}});
-        for (at, side) in self.starts(list).into_iter().flat_map(|at| [(at, 0), (at + 1, 1)]) {
-            edit_list(&mut list[at], &["filters"], |filters| {
-                let found = filters.iter().position(|filter| filter["type"] == empty["type"]);
-                let at = found.unwrap_or(filters.len());
-                filters.extend(found.is_none().then(|| empty.clone()));
-                edit_list(&mut filters[at], &[RESPONSE, "add"], |headers| edit(side, headers));
-                filters.retain(|filter| *filter != empty);
-            });
-        }
-    }
+fn edit_added_headers(backend: &mut Value, edit: impl FnOnce(&mut Vec<Value>)) {
+    let empty = json!({"type": "ResponseHeaderModifier", RESPONSE: {}});
+    edit_list(backend, &["filters"], |filters| {
+        let found = filters.iter().position(|filter| filter["type"] == empty["type"]);
+        let at = found.unwrap_or(filters.len());
+        filters.extend(found.is_none().then(|| empty.clone()));
+        edit_list(&mut filters[at], &[RESPONSE, "add"], edit);
+        filters.retain(|filter| *filter != empty);
+    });
 }
 
 impl Destinations for Pairs<'_> {

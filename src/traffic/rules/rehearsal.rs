@@ -2,7 +2,7 @@
 
 use super::{Ruled, Scheme, neighbours, split::Split, steer};
 use crate::{
-    api::{Extra, Note, Share},
+    api::{Extra, Note, Share, some_of},
     object::{Kind, Object},
     site::{Outcome, Read, Site},
 };
@@ -17,12 +17,14 @@ impl<S: Scheme> Ruled<S> {
         let needs_copies = shares.iter().any(|share| share.extra == Some(Extra::Matched))
             || site.spec.policy().session_affinity().is_some();
         let left_out = routes.iter().filter(|_| needs_copies).find_map(|(kind, route)| {
-            let rule = Split::new(site, *kind, route).named_rules().first()?.to_string();
-            Some(format!(
-                "rule {rule} of {kind} {}/{} has a name, by which policies attach to it and not to a copy",
-                route.namespace(),
-                route.name()
-            ))
+            let split = Split::new(site, *kind, route);
+            let route = format!("{kind} {}/{}", route.namespace(), route.name());
+            let named = match &split.named_rules()[..] {
+                [] => return None,
+                [rule] => format!("rule {rule} of {route} has a name"),
+                rules => format!("rules {} of {route} each have a name", some_of(rules)),
+            };
+            Some(format!("{named}, by which policies attach to it and not to a copy"))
         });
         for share in shares {
             let mut given = Share::NONE;
@@ -40,7 +42,7 @@ impl<S: Scheme> Ruled<S> {
             if let Some((kind, route)) = routes.first().filter(|_| share.exceeds(given)) {
                 let why = match (share.extra, &left_out) {
                     (Some(Extra::Matched), Some(left_out)) => {
-                        format!("{left_out}; remove that name, or trafficRouting.match")
+                        format!("{left_out}; remove a name, or trafficRouting.match")
                     }
                     (Some(Extra::Matched), None) => {
                         "none of its requests to the Service can meet trafficRouting.match; correct that".into()
@@ -53,7 +55,7 @@ impl<S: Scheme> Ruled<S> {
         }
         if let Some(left_out) = left_out {
             let message =
-                format!("{left_out}; its requests follow the weight alone, whatever match or sessionAffinity say");
+                format!("{left_out}, so its requests follow the weight alone; remove the name if no policy needs it");
             out.report.warnings.push(Note::new("RouteLeftOut", message));
         }
         Ok(())

@@ -7,7 +7,7 @@ use super::{
     matches::{self, Common},
     narrowed::{self, Contenders, Group},
     neighbours::Neighbour,
-    pairs::Pairs,
+    pairs::{Pairs, remove_cookies},
     standby,
     syntax::{MAX_RULES, Syntax, is_traefiks},
 };
@@ -19,7 +19,7 @@ use crate::{
     },
     site::{Role, Site},
     traffic::{
-        self,
+        self, edits,
         staging::{self, Layout, Staging},
         sticky::Sticky,
     },
@@ -152,7 +152,10 @@ impl<'a> Split<'a> {
             pairs.syntax.edit_filters(rule, |filters| filters.retain(|filter| !is_mirror(pairs, &record, filter)));
         });
         if !record.cookies.is_empty() {
-            self.edit_backends(|pairs, list| pairs.remove_cookies(list, &record.cookies));
+            self.edit_backends(|_, list| remove_cookies(list, &record.cookies));
+        }
+        if self.record.is_some() {
+            self.edit_backends(|pairs, list| edits::remove_unpaired(pairs, list, |_| {}));
         }
         let Record { original, earlier_fault, .. } = record;
         self.record = Some(Record { epoch: self.site.intent.epoch, original, earlier_fault, ..Record::default() });
@@ -204,6 +207,7 @@ impl<'a> Split<'a> {
         self.strip();
         let mut originals = if was_paired { self.record().original.clone() } else { Vec::new() };
         self.edit_backends(|pairs, list| {
+            edits::copy_to_canaries(pairs, list);
             let original = json!(list);
             pairs.split(list);
             if original != json!(list) && !originals.contains(&original) {
@@ -351,9 +355,10 @@ fn identity(rule: &Value) -> String {
     digest(&rule["matches"])
 }
 
-/// A rule that the user has since applied with the same matches has no pair, and is theirs.
+/// A rule that the user has since applied with the same matches has no canary, and is theirs.
 fn is_added(pairs: &Pairs, record: &Record, rule: &Value) -> bool {
-    !record.added.is_empty() && pairs.are_in(rule) && record.added.contains(&identity(rule))
+    let has_canary = || pairs.are_in(rule) || edits::unpaired_canary(pairs, pairs.syntax.backends(rule)).is_some();
+    !record.added.is_empty() && has_canary() && record.added.contains(&identity(rule))
 }
 
 fn is_mirror(pairs: &Pairs, record: &Record, filter: &Value) -> bool {

@@ -1,6 +1,7 @@
 //! Scenarios for Istio's own behaviour. `make test` runs them against the stand-in, and `make test-istio` against real
 //! istiod and Envoy. Those that only real Istio can run are marked as ignored.
 
+mod edits;
 pub mod lifecycle;
 mod protocols;
 mod refusals;

@@ -68,6 +68,11 @@ async fn a_route_that_the_cluster_refuses_touches_nothing_and_never_holds_up_a_r
     stage.apply(stage.hub(), &[application(with(&json!({})))]).await?;
     stage.until_phase(0, "Ready").await?;
     set_policy(&stage, with(&on_a_step)).await?;
+    eventually("doctor to name the route before any release", PATIENCE, || async {
+        let report = stage.run(&["doctor", "shop"]).await?.stdout;
+        expect_words(&String::from_utf8(report)?, &["would refuse VirtualService"])
+    })
+    .await?;
     stage.set_image(V2).await?;
     until_hold(&stage, 1, "RouteRefused", "all").await?;
     expect_no_canary(&stage, "eu-1").await?;
