@@ -26,20 +26,20 @@ pub fn write(facts: &Facts, status: &mut RolloutStatus) {
             )
         });
     let rejected = status.clusters.iter().any(|cluster| cluster.rejected.is_some());
-    let failed = (rejected && phase == Phase::RolledBack && !matches!(&*state.reason, "Changed" | "HandingBack"))
-        || state.reason == "Failed";
+    let has_moved_on = matches!(&*state.reason, "Changed" | "HandingBack");
+    let failed = (rejected && phase == Phase::RolledBack && !has_moved_on) || state.reason == "Failed";
     let fault = facts.seen.blocker.clone().filter(|_| !facts.seen.deleting).or(no_clusters);
     let fault = fault.or_else(|| problems.iter().find(|problem| !PASSING.contains(&&*problem.reason)).cloned());
     let stalled = fault.clone().or(failed.then(|| state.clone()));
     let trouble = stalled.clone().or_else(|| problems.first().or(outages.first()).cloned());
     let at_rest = matches!(phase, Phase::Ready | Phase::Succeeded | Phase::RolledBack)
-        && !matches!(&*state.reason, "Changed" | "HandingBack")
+        && !has_moved_on
         && status.clusters.iter().all(|cluster| matches!(cluster.state, ClusterState::Idle | ClusterState::Skipped));
 
     // At rest, or before it starts, a fault is the news. In a release, the release is.
     let headline = match phase {
         Phase::Initializing | Phase::Ready | Phase::Succeeded if state.reason != "HandingBack" => trouble.clone(),
-        Phase::RolledBack if matches!(&*state.reason, "Changed" | "HandingBack") => fault,
+        Phase::RolledBack if has_moved_on => fault,
         // Why it was rolled back, and how to go on, is still what a reader looks for first.
         Phase::RolledBack => {
             fault.map(|fault| Note::new(&fault.reason, format!("{}; also, {}", state.message, fault.message)))

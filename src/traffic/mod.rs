@@ -112,9 +112,14 @@ fn unreadable(error: &str, unchecked: &str) -> Note {
     Note::new("PermissionMissing", format!("{unchecked}; run `tidegate join` for this cluster again: {error}"))
 }
 
-/// One share for each form that the routes take in a release. By the third step every kind of rule has been needed.
+/// The shares of a release's first steps. By the third, every kind of rule has been needed.
+fn first_shares(site: &Site) -> Vec<Share> {
+    site.spec.policy().steps().iter().take(3).map(|step| step.share).collect()
+}
+
+/// One share for each form that the routes take in a release.
 fn distinct_shares(site: &Site) -> Vec<Share> {
-    let mut shares = Vec::from_iter(site.spec.policy().steps().iter().take(3).map(|step| step.share));
+    let mut shares = first_shares(site);
     shares.dedup_by_key(|share| (share.extra, share.weight.is_zero(), share.weight == Weight::FULL));
     shares
 }

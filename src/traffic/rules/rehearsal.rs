@@ -5,6 +5,7 @@ use crate::{
     api::{Extra, Note, Share, some_of},
     object::{Kind, Object},
     site::{Outcome, Read, Site},
+    traffic::first_shares,
 };
 
 impl<S: Scheme> Ruled<S> {
@@ -12,8 +13,7 @@ impl<S: Scheme> Ruled<S> {
     pub(super) fn rehearse(&self, site: &Site, routes: &[(Kind, Object)], out: &mut Outcome) -> Read<()> {
         let intent = site.intent.with_any_session();
         let site = &Site { intent: &intent, ..*site };
-        // By the third step every kind of rule has been needed.
-        let shares = Vec::from_iter(site.spec.policy().steps().iter().take(3).map(|step| step.share));
+        let shares = first_shares(site);
         let needs_copies = shares.iter().any(|share| share.extra == Some(Extra::Matched))
             || site.spec.policy().session_affinity().is_some();
         let left_out = routes.iter().filter(|_| needs_copies).find_map(|(kind, route)| {
