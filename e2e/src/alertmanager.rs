@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 use crate::sandbox::{Process, Sandbox, server_command};
@@ -40,13 +40,7 @@ impl Alertmanager {
         ]);
         let process = sandbox.spawn(command, dir.join("alertmanager.log"))?;
 
-        let client = net::client(None)?;
-        let ready = || async {
-            let (status, _) = net::call(client.get(format!("http://{address}/-/ready"))).await?;
-            ensure!(status == 200, "/-/ready answers {status}");
-            Ok(())
-        };
-        process.wait_until(ready).await?;
+        process.wait_until_ok(&format!("http://{address}/-/ready")).await?;
         Ok(Self { address, process })
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use serde_json::Value;
 
 use crate::api::Api;
@@ -54,13 +54,7 @@ impl Etcd {
         command.arg(format!("--initial-cluster=default={peer}"));
         let process = site.sandbox.spawn(command, dir.join("etcd.log"))?;
 
-        let client = net::client(None)?;
-        let healthy = || async {
-            let (status, body) = net::call(client.get(format!("{url}/health"))).await?;
-            ensure!(status == 200, "/health answers {status}: {body}");
-            Ok(())
-        };
-        process.wait_until(healthy).await?;
+        process.wait_until_ok(&format!("{url}/health")).await?;
         Ok(Self { url, _process: process })
     }
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 
-use crate::{eventually, pki};
+use crate::{eventually, net, pki};
 
 /// Generous, since a busy machine slows start-up fiftyfold, and a program that dies is noticed at once anyway.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
@@ -177,6 +177,17 @@ impl Process {
             let tail = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
             anyhow!("{} did not start: {error}\nThe end of {}:\n{tail}", self.program.display(), self.log.display())
         })
+    }
+
+    /// Likewise, until `url` answers 200.
+    pub async fn wait_until_ok(&self, url: &str) -> Result<()> {
+        let client = net::client(None)?;
+        self.wait_until(|| async {
+            let (status, body) = net::call(client.get(url)).await?;
+            ensure!(status == 200, "{url} answers {status}: {body}");
+            Ok(())
+        })
+        .await
     }
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
@@ -92,13 +92,7 @@ impl Istiod {
             "--tlsKeyFile=tls.key",
         ]);
         let process = site.sandbox.spawn(command, dir.join("istiod.log"))?;
-        let client = net::client(None)?;
-        let ready = || async {
-            let (status, body) = net::call(client.get(format!("http://{http}/ready"))).await?;
-            ensure!(status == 200, "/ready answers {status}: {body}");
-            Ok(())
-        };
-        process.wait_until(ready).await?;
+        process.wait_until_ok(&format!("http://{http}/ready")).await?;
         api.apply("lab", true, "", &webhook(https, &pki.ca)).await?;
 
         let (xds, relay) = net::listen_on((network::next_address(), 15010).into(), move |proxy| async move {
