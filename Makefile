@@ -16,11 +16,11 @@ test:
 	TIDEGATE_SCHEDULES=$(SCHEDULES) $(CARGO) test --locked --workspace --lib
 	RUST_TEST_THREADS=11 RUST_LIB_BACKTRACE=0 $(CARGO) test --locked --workspace --test '*'
 
-# Not part of `make test`: TIDEGATE_ISTIOD and TIDEGATE_ENVOY must name real programs. See docs/guides/lab.md.
+# Not part of `make test`: TIDEGATE_ISTIOD and TIDEGATE_ENVOY must name real programs. See e2e/README.md.
 ISTIO_TESTS ?= istio:: upgrade::deployment upgrade::stateful_set
 test-istio:
 	@test -x "$(TIDEGATE_ISTIOD)" -a -x "$(TIDEGATE_ENVOY)" -a -d "$(TIDEGATE_UPSTREAM_CRDS)/istio-all" || { \
-		echo "make test-istio needs these, which docs/guides/lab.md describes:"; \
+		echo "make test-istio needs these, which e2e/README.md describes:"; \
 		echo "  TIDEGATE_ISTIOD         the path of istiod (pilot-discovery)"; \
 		echo "  TIDEGATE_ENVOY          the path of Envoy"; \
 		echo "  TIDEGATE_UPSTREAM_CRDS  a directory of other projects' CRDs, with Istio's in istio-all/"; \

@@ -146,6 +146,7 @@ enum Action {
     #[command(after_long_help = include_str!("help/lint.txt"))]
     Lint(lint::Options),
     /// Try a policy on synthetic traffic, and compare it with fixed thresholds
+    #[command(after_long_help = include_str!("help/simulate.txt"))]
     Simulate(simulate::Options),
     /// Convert another tool's manifests
     #[command(subcommand)]

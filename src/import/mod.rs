@@ -29,6 +29,7 @@ use tidegate_api::validate::is_object_name;
 #[derive(clap::Subcommand)]
 pub enum Tool {
     /// Print Rollouts and AnalysisTemplates for Canaries and MetricTemplates, and list what can't be carried over
+    #[command(after_long_help = include_str!("flagger/help.txt"))]
     Flagger {
         #[command(flatten)]
         options: Options,
