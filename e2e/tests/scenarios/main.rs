@@ -94,3 +94,7 @@ mod undo;
 mod unready;
 mod unusable_series;
 mod upgrade;
+
+/// The lab runs in this process, and the system's allocator would take a sixth of its processor time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

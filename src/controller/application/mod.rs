@@ -6,8 +6,11 @@ mod sidecars;
 mod status;
 mod tenancy;
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{
     membership,
@@ -29,16 +32,21 @@ use tidegate_reconcile::{
 };
 use tidegate_release::Event;
 
+/// How often the status is saved while it only follows a release's progress, which may change with every check.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+
 pub struct ApplicationReconciler {
     task: Task,
     delivery: DeliveryReconciler,
+    /// When the status was last changed.
+    saved_at: Option<Instant>,
 }
 
 impl Reconciler for ApplicationReconciler {
     const KIND: Kind = Kind::Application;
 
     fn new(task: Task) -> Self {
-        ApplicationReconciler { task, delivery: DeliveryReconciler::default() }
+        ApplicationReconciler { task, delivery: DeliveryReconciler::default(), saved_at: None }
     }
 
     async fn reconcile(&mut self, object: &Shared) -> Result<Next, Error> {
@@ -103,16 +111,36 @@ impl Reconciler for ApplicationReconciler {
         if object.is_deleting() && owned.is_empty() && delivery.items.is_empty() && !delivery.unknown {
             return task.set_finalizer(object, false).await.map(|_| None);
         }
-        // After a write, leave the status to the next reconcile, which runs at once with newer data.
-        if !matches!(next, Ok(AT_ONCE)) {
-            let (blocker, idle) = (validate::blocker(&findings), validate::not_acted_on(&findings));
-            task.save(object, status::of(object, &before, &parts, &delivery, blocker, idle, Timestamp::now())).await?;
+        // After a write, leave the status to the next reconcile, which runs at once with newer data. After a conflict, the
+        // status must not say that the spec was observed, because the Rollout still has the old one.
+        if matches!(next, Ok(AT_ONCE)) || failure.as_ref().is_some_and(|error| error.code() == Some(409)) {
+            return failure.map_or(next, Err);
         }
-        failure.map_or(next, Err)
+        let (blocker, idle) = (validate::blocker(&findings), validate::not_acted_on(&findings));
+        let status = status::of(object, &before, &parts, &delivery, blocker, idle, Timestamp::now());
+        let due_in = self.save(object, &before, status).await?;
+        failure.map_or(next, Err).map(|next| next.into_iter().chain(due_in).min())
     }
 }
 
 impl ApplicationReconciler {
+    /// Saves `status`, or returns how long that is put off.
+    async fn save(
+        &mut self,
+        object: &Object,
+        before: &ApplicationStatus,
+        status: ApplicationStatus,
+    ) -> Result<Next, Error> {
+        if status != *before {
+            let due_in = self.saved_at.and_then(|time| PROGRESS_INTERVAL.checked_sub(time.elapsed()));
+            if due_in.is_some() && status::differ_only_in_progress(before, &status) {
+                return Ok(due_in);
+            }
+            self.saved_at = Some(Instant::now());
+        }
+        self.task.save(object, status).await.map(|()| None)
+    }
+
     /// Compares owners by name, because restoring the hub from a backup changes every UID.
     fn owns(&self, rollout: &Object) -> bool {
         let is_us =

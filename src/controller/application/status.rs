@@ -99,6 +99,22 @@ pub fn of(
     }
 }
 
+/// Whether two statuses differ only in how far a running release has come: its message, and each cluster's rounds.
+pub fn differ_only_in_progress(one: &ApplicationStatus, other: &ApplicationStatus) -> bool {
+    let without_progress = |status: &ApplicationStatus| {
+        let mut status = status.clone();
+        let headlines = status.conditions.iter_mut().filter(|one| matches!(&*one.kind, "Ready" | "Reconciling"));
+        headlines.for_each(|condition| condition.message.clear());
+        let clusters = status.sync_status.iter_mut().filter_map(|one| one.rollout_status.as_mut());
+        for canary in clusters.filter_map(|one| one.rollout_status_in_cluster.as_mut()) {
+            canary.iterations = 0;
+        }
+        status
+    };
+    matches!(one.phase, Some(Phase::Progressing | Phase::Initializing))
+        && without_progress(one) == without_progress(other)
+}
+
 /// The status of the source, and of each policy in each cluster.
 fn details(before: &ApplicationStatus, parts: &[Part], delivery: &Delivery) -> (Option<Opaque>, Vec<SyncStatus>) {
     let mut rollouts = BTreeMap::new();
@@ -175,5 +191,43 @@ fn sync_status(part: &Part, cluster: &ClusterStatus) -> SyncStatus {
             rollout_status_in_cluster: Some(status),
         }),
         ..SyncStatus::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_a_running_releases_message_and_rounds_can_wait() {
+        let status = |phase: &str, edit: &dyn Fn(&mut Value)| {
+            let ready = json!({
+                "type": "Ready", "status": "False", "reason": "Progressing", "message": "next step in 9 s",
+                "observedGeneration": 1, "lastTransitionTime": "2026-01-01T00:00:00Z",
+            });
+            let canary = json!({"phase": "Progressing", "canaryWeight": 10, "failedChecks": 0, "iterations": 1});
+            let entry = json!({"rolloutStatus": {"rolloutStatusInCluster": canary}});
+            let mut status =
+                json!({"observedGeneration": 1, "phase": phase, "conditions": [ready], "syncStatus": [entry]});
+            edit(&mut status);
+            serde_json::from_value::<ApplicationStatus>(status).unwrap()
+        };
+        let canary = "/syncStatus/0/rolloutStatus/rolloutStatusInCluster";
+        let cases = [
+            ("Progressing", "/conditions/0/message".to_owned(), json!("next step in 8 s"), true),
+            ("Progressing", format!("{canary}/iterations"), json!(2), true),
+            ("Progressing", format!("{canary}/canaryWeight"), json!(0), false),
+            ("Progressing", format!("{canary}/failedChecks"), json!(1), false),
+            ("Progressing", "/conditions/0/reason".to_owned(), json!("NoData"), false),
+            ("Progressing", "/phase".to_owned(), json!("RollingBack"), false),
+            ("Progressing", "/observedGeneration".to_owned(), json!(2), false),
+            ("RollingBack", "/conditions/0/message".to_owned(), json!("eu-1 is left"), false),
+        ];
+        for (phase, pointer, value, can_wait) in cases {
+            let after = status(phase, &|status| *status.pointer_mut(&pointer).unwrap() = value.clone());
+            assert_eq!(differ_only_in_progress(&status(phase, &|_| ()), &after), can_wait, "{phase} {pointer}");
+        }
     }
 }

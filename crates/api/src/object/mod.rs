@@ -6,6 +6,7 @@ mod kind_info;
 pub mod name;
 mod packed;
 mod secret;
+mod split;
 mod view;
 
 use std::{ops::Deref, sync::Arc};
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 pub use kind::Kind;
 pub use kind_info::{KindInfo, Watch};
 pub use packed::Packed;
+pub use split::SplitObject;
 pub use view::{ConditionView, PodView, ServiceView, WorkloadView};
 
 /// Labels, annotations and selectors.

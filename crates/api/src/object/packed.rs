@@ -3,7 +3,7 @@
 
 use lz4_flex::block::{compress_prepend_size_with_dict, decompress_size_prepended_with_dict};
 
-use super::{Object, Shared};
+use super::{Object, Shared, json};
 
 /// The compression dictionary: text that is common in objects, as a single object is too short to compress well. No
 /// stored data depends on it.
@@ -13,14 +13,17 @@ pub struct Packed(Box<[u8]>);
 
 impl Packed {
     pub fn new(object: &Object) -> Packed {
-        let text = serde_json::to_vec(&object.0).unwrap_or_default();
+        Packed::from_text(&serde_json::to_string(&object.0).unwrap_or_default())
+    }
+
+    pub fn from_text(text: &str) -> Packed {
         // The result is copied, because an allocator may keep the whole of a buffer that is shrunk.
-        Packed(compress_prepend_size_with_dict(&text, PHRASES).as_slice().into())
+        Packed(compress_prepend_size_with_dict(text.as_bytes(), PHRASES).as_slice().into())
     }
 
     pub fn unpack(&self) -> Option<Shared> {
         let text = decompress_size_prepended_with_dict(&self.0, PHRASES).ok()?;
-        Some(Object(serde_json::from_str(str::from_utf8(&text).ok()?).ok()?).into())
+        Some(Object(json::parse(&text).ok()?).into())
     }
 }
 

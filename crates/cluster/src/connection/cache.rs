@@ -10,15 +10,14 @@ use std::{
     time::Duration,
 };
 
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::signal::{Signal, Subscribers};
-use tidegate_api::{
-    Labels,
-    object::{Kind, Object, Packed, Shared, WORKLOAD_LABEL, Watch, json::digest},
+use super::{
+    item::{self, Item},
+    signal::{Signal, Subscribers},
 };
-use tidegate_reconcile::context::{CLONE_LABEL, ReadError, is_applied, selected_labels};
+use tidegate_api::object::{Kind, Object, SplitObject, Watch};
+use tidegate_reconcile::context::{CLONE_LABEL, ReadError};
 
 /// How long a working watch is kept after its last reader has gone, as another may be about to start.
 const KEEP_UNUSED: Duration = Duration::from_secs(60);
@@ -86,77 +85,6 @@ pub enum Interest {
     Labelled(StoreId),
     /// A failure or recovery of the cluster or of a watch. Subscribers to any other interest are woken by these too.
     Health,
-}
-
-#[derive(Default)]
-enum Body {
-    #[default]
-    None,
-    Packed(Packed),
-    /// Uncompressed JSON, for the kinds that are searched by text.
-    Text(Box<Searched>),
-}
-
-struct Searched {
-    json: Box<str>,
-    /// A digest of the object without its status.
-    content_digest: String,
-}
-
-#[derive(Default)]
-pub struct Item {
-    pub version: u64,
-    /// We deleted the object, and the watch has not reported that yet.
-    gone: bool,
-    pub whole: bool,
-    body: Body,
-    pub workload: Option<Box<str>>,
-    /// The pod selector of a user's Service or PodDisruptionBudget.
-    pub selected: Option<Box<Labels>>,
-}
-
-impl Item {
-    pub fn new((kind, side): StoreId, mut object: Object, whole: bool) -> Item {
-        let (version, workload) = (parse_version(object.version()), object.label(WORKLOAD_LABEL).map(Box::from));
-        if !whole && side != Side::Ours {
-            return Item { version, ..Item::default() };
-        }
-        if !whole {
-            object = Object(json!({"metadata": object["metadata"]}));
-        }
-        if (side == Side::Ours && !is_applied(&object)) || is_hub_kind(kind) {
-            object.set(&["metadata", "managedFields"], Value::Null);
-        }
-        // The items of a list have no apiVersion or kind.
-        object.set(&["apiVersion"], kind.api_version());
-        object.set(&["kind"], kind.name());
-        let selected = selected_labels(kind, &object).filter(|_| side == Side::Theirs).map(Box::new);
-        let body = match side {
-            Side::Theirs if is_whole((kind, side)) && !matches!(kind, Kind::Budget | Kind::Service) => {
-                let metadata = &object["metadata"];
-                let parts = json!([object["spec"], metadata["labels"], metadata["annotations"], object.is_deleting()]);
-                Body::Text(Searched { json: object.to_string().as_str().into(), content_digest: digest(&parts) }.into())
-            }
-            _ => Body::Packed(Packed::new(&object)),
-        };
-        Item { version, gone: false, whole, body, workload, selected }
-    }
-
-    fn searched(&self) -> Option<&Searched> {
-        if let Body::Text(searched) = &self.body { Some(searched) } else { None }
-    }
-
-    pub fn contains(&self, text: &str) -> bool {
-        self.searched().is_some_and(|own| own.json.contains(text))
-    }
-
-    pub fn object(&self) -> Option<Shared> {
-        match &self.body {
-            Body::None => None,
-            Body::Packed(packed) => packed.unpack(),
-            Body::Text(own) => Some(Object(serde_json::from_str(&own.json).ok()?).into()),
-        }
-    }
 }
 
 pub fn parse_version(text: &str) -> u64 {
@@ -275,10 +203,10 @@ impl Cache {
     }
 
     /// Applies a watch event.
-    pub fn observe(&mut self, id: StoreId, object: Object, deleted: bool) {
+    pub fn observe(&mut self, id: StoreId, object: SplitObject, deleted: bool) {
         let Some(store) = self.stores.get_mut(&id) else { return };
-        let key = key(&object);
-        store.version = parse_version(object.version());
+        let key = item::key_of(&object);
+        store.version = item::version_of(&object);
         if deleted {
             store.last_deletion = Some((key.clone(), store.version));
         }
@@ -295,13 +223,15 @@ impl Cache {
 
     /// Stores the response to a request, and wakes every subscriber except `asker`. With `fetched`, the full object is
     /// kept even if the watch delivers only metadata.
-    pub fn record(&mut self, kind: Kind, object: Object, fetched: bool, asker: &Arc<Signal>) {
-        let key = key(&object);
+    pub fn record(&mut self, kind: Kind, object: &Object, fetched: bool, asker: &Arc<Signal>) {
+        let key = key(object);
         let ours = object.is_ours() && kind.is_created();
         let [id, other] =
             if ours { [Side::Ours, Side::Theirs] } else { [Side::Theirs, Side::Ours] }.map(|side| (kind, side));
         self.mark_deleted(other, &key, parse_version(object.version()), asker);
         let Some(store) = self.stores.get_mut(&id) else { return };
+        let text = serde_json::to_string(&object.0).unwrap_or_default();
+        let Ok(object) = SplitObject::new(&text) else { return };
         let item = Item::new(id, object, fetched || !ours || is_whole(id));
         let known = store.items.get(&key);
         let fills_in = known.is_some_and(|old| old.version == item.version && !old.gone);
@@ -332,7 +262,7 @@ impl Cache {
         if let Some(keys) = &mut store.changed_during_list {
             keys.push(key.clone());
         }
-        self.replace(id, key.clone(), Some(Item { version, gone: true, ..Item::default() }), Some(asker));
+        self.replace(id, key.clone(), Some(Item::deleted(version)), Some(asker));
     }
 
     fn replace(&mut self, id @ (kind, _): StoreId, key: Key, new: Option<Item>, asker: Option<&Arc<Signal>>) {
@@ -355,7 +285,7 @@ impl Cache {
         if versions[0].is_some() != versions[1].is_some() {
             touched.push(Interest::Keys(kind));
         }
-        let [before, after] = versions.map(|item| Some(&item?.searched()?.content_digest));
+        let [before, after] = versions.map(|item| item?.content_hash());
         if before != after {
             let has = |text: &str| versions.iter().flatten().any(|item| item.contains(text));
             self.mentions.raise_where(|(own, text)| *own == kind && has(text), asker);
@@ -369,6 +299,8 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use tidegate_reconcile::traffic::istio::VIRTUAL_SERVICE;
 
@@ -376,6 +308,10 @@ mod tests {
 
     fn routes(version: u32) -> Object {
         Object(json!({"metadata": {"namespace": "web", "name": "shop", "resourceVersion": version.to_string()}}))
+    }
+
+    fn split(text: &str) -> SplitObject<'_> {
+        SplitObject::new(text).unwrap()
     }
 
     fn known(cache: &Cache) -> u64 {
@@ -389,19 +325,19 @@ mod tests {
     #[test]
     fn a_lagging_watch_undoes_neither_our_write_nor_our_delete() {
         let (mut cache, us) = cache();
-        cache.record(ID.0, routes(7), false, &us);
-        cache.observe(ID, routes(5), false);
+        cache.record(ID.0, &routes(7), false, &us);
+        cache.observe(ID, split(&routes(5).to_string()), false);
         assert_eq!(known(&cache), 7);
         cache.record_absence(ID.0, &key(&routes(0)), 7, &us);
-        cache.observe(ID, routes(7), false);
+        cache.observe(ID, split(&routes(7).to_string()), false);
         assert_eq!(known(&cache), 0);
     }
 
     #[test]
     fn a_late_answer_does_not_revive_what_the_watch_saw_deleted() {
         let (mut cache, us) = cache();
-        cache.observe(ID, routes(8), true);
-        cache.record(ID.0, routes(7), false, &us);
+        cache.observe(ID, split(&routes(8).to_string()), true);
+        cache.record(ID.0, &routes(7), false, &us);
         assert_eq!(known(&cache), 0);
     }
 
@@ -427,8 +363,8 @@ mod tests {
     fn a_write_made_during_a_list_outlives_it() {
         let (mut cache, us) = cache();
         cache.begin_list(ID);
-        cache.record(ID.0, routes(9), false, &us);
-        let listed = BTreeMap::from([(key(&routes(0)), Item::new(ID, routes(5), true))]);
+        cache.record(ID.0, &routes(9), false, &us);
+        let listed = BTreeMap::from([(key(&routes(0)), Item::new(ID, split(&routes(5).to_string()), true))]);
         cache.end_list(ID, listed, "6", StoreState::Current);
         assert_eq!(known(&cache), 9);
     }

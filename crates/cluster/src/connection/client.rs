@@ -156,6 +156,11 @@ impl Client {
     }
 
     pub async fn parse(response: Response<Body>) -> Result<Value, Error> {
+        json::parse(&Client::accepted_body(response).await?).map_err(Error::not_json)
+    }
+
+    /// The body of a successful answer.
+    pub(super) async fn accepted_body(response: Response<Body>) -> Result<Vec<u8>, Error> {
         let warnings = response.headers().get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok());
         for warning in warnings.filter(|warning| warning.contains("unknown field")) {
             tracing::warn!(warning, "the API server dropped a field; apply the CRDs of this version of tidegate");
@@ -164,7 +169,7 @@ impl Client {
         if !(200..300).contains(&code) {
             return Err(Error::from_body(code, &body));
         }
-        json::parse(&body).map_err(|error| Error::Transport(format!("the answer is not JSON: {error}")))
+        Ok(body)
     }
 
     pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value, Error> {

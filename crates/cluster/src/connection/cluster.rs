@@ -215,12 +215,12 @@ impl Cluster {
     /// Returns once no watch is waiting for its first list.
     pub async fn listed(&self) {
         let signal = Signal::new();
-        let is_loading = || {
-            let mut cache = self.core.cache.lock();
+        let is_loading = |core: &Arc<Core>| {
+            let mut cache = core.cache.lock();
             cache.subscribe(Interest::Health, &signal);
-            cache.is_loading() && !matches!(*self.core.health.lock(), Health::Down(_))
+            cache.is_loading() && !matches!(*core.health.lock(), Health::Down(_))
         };
-        while is_loading() {
+        while self.cores().any(is_loading) {
             signal.woken().await;
         }
     }
@@ -260,7 +260,7 @@ impl Cluster {
         let known_at = core.cache.lock().version_of(kind, key);
         let answer = self.client().get_since(kind, &key.0, &key.1, if latest { 0 } else { known_at }).await;
         match answer.inspect_err(|error| core.probe_if_unhealthy(error))? {
-            Some(object) => core.cache.lock().record(kind, object, true, asker),
+            Some(object) => core.cache.lock().record(kind, &object, true, asker),
             None => core.cache.lock().record_absence(kind, key, known_at, asker),
         }
         Ok(())
@@ -303,7 +303,7 @@ impl Cluster {
     ) -> Result<(), Error> {
         let core = self.core_for(about.namespace()).unwrap_or(&self.core);
         match result {
-            Ok(Some(object)) => core.cache.lock().record(kind, object, false, asker),
+            Ok(Some(object)) => core.cache.lock().record(kind, &object, false, asker),
             Ok(None) => {
                 core.cache.lock().record_absence(kind, &key(about), about.version().parse().unwrap_or(0), asker)
             }

@@ -51,6 +51,10 @@ pub enum Category {
 }
 
 impl Error {
+    pub(super) fn not_json(error: serde_json::Error) -> Error {
+        Error::Transport(format!("the answer is not JSON: {error}"))
+    }
+
     /// Builds an error from a status code and a message.
     pub fn api(code: u16, message: &str) -> Error {
         Error::Api { code, category: classify(code, message, false), message: shorten(message) }

@@ -117,7 +117,7 @@ async fn list(client: &Client, change: &Change, when: &[(&str, &str)]) -> Result
     let path = change.store.0.path(namespace);
     let collection =
         Collection { path: &path, label_selector: &by_label, field_selector: &by_name, metadata_only: true };
-    let list = client.list_page(collection, when, DEADLINE).await?;
+    let list = json::parse(&client.list_page(collection, when, DEADLINE).await?).map_err(Error::not_json)?;
     let version = |of: &Value| parse_version(json::text(&of["metadata"]["resourceVersion"]));
     let object = json::items(&list["items"]).iter().find(|item| item["metadata"]["name"] == **name);
     Ok(Listed { at: version(&list), object: object.map(version) })
@@ -169,10 +169,10 @@ mod tests {
     use serde_json::json;
 
     use super::{super::cache::Side, *};
-    use tidegate_api::object::Object;
+    use tidegate_api::object::SplitObject;
     use tidegate_reconcile::traffic::istio::VIRTUAL_SERVICE;
 
-    const SHELF: StoreId = (VIRTUAL_SERVICE, Side::Theirs);
+    const STORE: StoreId = (VIRTUAL_SERVICE, Side::Theirs);
 
     #[test]
     fn a_change_is_lost_if_the_cluster_or_the_object_is_older() {
@@ -188,7 +188,7 @@ mod tests {
             ("restored to before it existed", true, 20, None, Finding::Lost),
         ];
         for (case, deleted, at, object, expected) in cases {
-            let change = Change { store: SHELF, key: Key::default(), version: 50, deleted };
+            let change = Change { store: STORE, key: Key::default(), version: 50, deleted };
             assert_eq!(compare(&change, &Listed { at, object }), expected, "{case}");
         }
     }
@@ -196,11 +196,11 @@ mod tests {
     #[test]
     fn the_newest_object_is_checked_and_so_is_a_later_deletion() {
         let mut cache = Cache::default();
-        cache.stores.entry(SHELF).or_default();
-        cache.end_list(SHELF, BTreeMap::new(), "1", StoreState::Current);
+        cache.stores.entry(STORE).or_default();
+        cache.end_list(STORE, BTreeMap::new(), "1", StoreState::Current);
         let mut after = |name: &str, version: u64, deleted| {
-            let object = Object(json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}));
-            cache.observe(SHELF, object, deleted);
+            let text = json!({"metadata": {"name": name, "resourceVersion": version.to_string()}}).to_string();
+            cache.observe(STORE, SplitObject::new(&text).unwrap(), deleted);
             Vec::from_iter(newest(&cache).iter().map(|change| (change.version, change.deleted)))
         };
         assert_eq!(after("shop", 2, false), [(2, false)]);

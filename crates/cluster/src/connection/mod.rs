@@ -8,6 +8,7 @@ mod cluster;
 mod direct;
 mod error;
 mod history;
+mod item;
 pub mod kubeconfig;
 mod limiter;
 mod members;

@@ -13,10 +13,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    cache::{Interest, Item, Key, Side, Store, StoreId, StoreState, key},
+    cache::{Interest, Key, Side, Store, StoreId, StoreState, key},
     client::{encode, selector},
     cluster::{Cluster, Core, Health},
     error::{Category, Error},
+    item::Item,
     signal::Signal,
 };
 use tidegate_api::{

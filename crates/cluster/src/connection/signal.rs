@@ -48,7 +48,7 @@ impl<T: Ord + Clone> Subscribers<T> {
     pub fn add(&mut self, topic: T, signal: &Arc<Signal>) {
         if self.signals.len() >= self.sweep_at {
             self.signals.retain(|_, signal| signal.strong_count() > 0);
-            self.sweep_at = self.signals.len() * 5 / 4 + 8;
+            self.sweep_at = self.signals.len() * 2 + 8;
         }
         self.signals.entry((topic, address(signal))).or_insert_with(|| Arc::downgrade(signal));
     }

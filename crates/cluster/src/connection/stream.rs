@@ -2,12 +2,13 @@
 //!
 //! kube's `watcher` is not used, because it retries without saying so, and a cache must know when it may be stale.
 
-use std::time::Duration;
+use std::{io::BufRead, time::Duration};
 
 use http::Method;
 use http_body_util::BodyExt;
 use kube::client::Body;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 use tokio::time::timeout;
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
     error::Error,
     turns::Turns,
 };
-use tidegate_api::object::{Object, json};
+use tidegate_api::object::{Object, SplitObject, json};
 
 /// The number of objects in one page of a list.
 const PAGE: &str = "250";
@@ -46,16 +47,36 @@ impl Collection<'_> {
     }
 }
 
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: Value,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+fn parse(text: &str) -> serde_json::Result<Object> {
+    json::parse(text.as_bytes()).map(Object)
+}
+
 impl Client {
-    /// One list request, with these further parameters.
+    /// The answer to one list request, with these further parameters.
     pub(super) async fn list_page(
         &self,
         collection: Collection<'_>,
         query: &[(&str, &str)],
         deadline: Duration,
-    ) -> Result<Value, Error> {
+    ) -> Result<Vec<u8>, Error> {
         let (url, accept) = (collection.url(query), collection.accept("PartialObjectMetadataList"));
-        let page = async { Client::parse(self.open(Method::GET, &url, &accept, &Value::Null).await?).await };
+        let page = async { Client::accepted_body(self.open(Method::GET, &url, &accept, &Value::Null).await?).await };
         timeout(deadline, page).await.unwrap_or(Err(Error::Timeout(deadline)))
     }
 
@@ -64,29 +85,29 @@ impl Client {
         &self,
         collection: Collection<'_>,
         deadline: Duration,
-        take: impl FnMut(Object),
+        mut take: impl FnMut(Object),
     ) -> Result<String, Error> {
-        self.list_in_turns(collection, deadline, None, take).await
+        self.list_texts(collection, deadline, None, |text| parse(text).map(&mut take)).await
     }
 
-    /// Like [`Client::list`]. With `turns`, each page waits for one.
-    pub(super) async fn list_in_turns(
+    /// Like [`Client::list`], with each object's JSON. With `turns`, each page waits for one.
+    pub(super) async fn list_texts(
         &self,
         collection: Collection<'_>,
         deadline: Duration,
         turns: Option<&Turns>,
-        mut take: impl FnMut(Object),
+        mut take: impl FnMut(&str) -> serde_json::Result<()>,
     ) -> Result<String, Error> {
         let mut next = String::new();
         loop {
             let query = [("limit", PAGE), ("continue", &next)];
             let page = self.list_page(collection, &query, deadline);
-            let mut page = if let Some(turns) = turns { turns.run(page).await } else { page.await }?;
-            let objects = page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take);
-            objects.into_iter().flatten().map(Object).for_each(&mut take);
-            next = json::text(&page["metadata"]["continue"]).into();
+            let body = if let Some(turns) = turns { turns.run(page).await } else { page.await }?;
+            let Page { metadata, items } = serde_json::from_slice(&body).map_err(Error::not_json)?;
+            items.into_iter().flatten().try_for_each(|item| take(item.get())).map_err(Error::not_json)?;
+            next = json::text(&metadata["continue"]).into();
             if next.is_empty() {
-                return Ok(json::text(&page["metadata"]["resourceVersion"]).into());
+                return Ok(json::text(&metadata["resourceVersion"]).into());
             }
         }
     }
@@ -137,14 +158,31 @@ impl WatchStream {
     /// Waits for more data, and passes each changed object in it to `take`, with whether it was deleted. The caller sets
     /// the deadline. An error means that the server sent an error, or something that is not an event.
     pub async fn read(&mut self, mut take: impl FnMut(Object, bool)) -> Result<StreamState, Error> {
+        self.read_events(|text, _, deleted| parse(text).map(|object| take(object, deleted))).await
+    }
+
+    /// Like [`WatchStream::read`], without parsing the objects.
+    pub(super) async fn read_split(&mut self, mut take: impl FnMut(SplitObject, bool)) -> Result<StreamState, Error> {
+        self.read_events(|_, object, deleted| {
+            take(object, deleted);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn read_events(
+        &mut self,
+        mut take: impl FnMut(&str, SplitObject, bool) -> serde_json::Result<()>,
+    ) -> Result<StreamState, Error> {
         let frame = match self.body.frame().await {
             Some(Ok(frame)) => frame,
             Some(Err(error)) => return Ok(StreamState::Broken(Error::transport(&error))),
             None => return Ok(StreamState::Closed),
         };
-        for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|&byte| byte == b'\n')) {
-            self.partial_line.extend_from_slice(piece);
-            if piece.ends_with(b"\n") {
+        let mut rest = frame.data_ref().map_or(&[][..], |data| data);
+        // Reading from a slice can't fail.
+        while rest.read_until(b'\n', &mut self.partial_line).is_ok_and(|length| length > 0) {
+            if self.partial_line.ends_with(b"\n") {
                 self.finish_event(&mut take)?;
             }
         }
@@ -154,17 +192,20 @@ impl WatchStream {
         Ok(StreamState::Open)
     }
 
-    fn finish_event(&mut self, take: &mut impl FnMut(Object, bool)) -> Result<(), Error> {
-        let mut event =
-            json::parse(&std::mem::take(&mut self.partial_line)).map_err(|error| Error::transport(&error))?;
-        let object = Object(event.get_mut("object").map(Value::take).unwrap_or_default());
-        let kind = json::text(&event["type"]);
+    fn finish_event(
+        &mut self,
+        take: &mut impl FnMut(&str, SplitObject, bool) -> serde_json::Result<()>,
+    ) -> Result<(), Error> {
+        let line = std::mem::take(&mut self.partial_line);
+        let Event { kind, object } = serde_json::from_slice(&line).map_err(Error::not_json)?;
         if kind == "ERROR" {
-            return Err(Error::from_status(json::count(&object["code"]).try_into().unwrap_or(500), &object));
+            let status = parse(object.get()).map_err(Error::not_json)?;
+            return Err(Error::from_status(json::count(&status["code"]).try_into().unwrap_or(500), &status));
         }
-        self.version = object.version().into();
+        let split = SplitObject::new(object.get()).map_err(Error::not_json)?;
+        self.version = split.metadata_string("resourceVersion");
         if kind != "BOOKMARK" {
-            take(object, kind == "DELETED");
+            take(object.get(), split, kind == "DELETED").map_err(Error::not_json)?;
         }
         Ok(())
     }

@@ -6,16 +6,17 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     backoff::Backoff,
-    cache::{Interest, Item, Side, StoreId, StoreState, is_hub_kind, is_listed_whole, is_whole, key},
+    cache::{Interest, Side, StoreId, StoreState, is_hub_kind, is_listed_whole, is_whole},
     cluster::Core,
     error::Error,
+    item::{Item, key_of},
     signal::Signal,
     stream::{Collection, StreamState},
     turns,
 };
 use tidegate_api::{
     Message,
-    object::{Kind, Object, WORKLOAD_LABEL, json},
+    object::{Kind, SplitObject, WORKLOAD_LABEL},
 };
 use tidegate_reconcile::context::{ReadCategory, ReadError};
 
@@ -173,15 +174,16 @@ impl Watch {
             field_selector: "",
             metadata_only: !is_listed_whole(self.id),
         };
-        let take = |object: Object| {
-            let is_edited =
-                || json::fields(&object["metadata"]["annotations"]).any(|(key, _)| key.starts_with("tidegate.dev/"));
+        let take = |text: &str| {
+            let object = SplitObject::new(text)?;
+            let is_edited = || object.metadata_text("annotations").contains("\"tidegate.dev/");
             let whole = is_whole(self.id) || (is_listed_whole(self.id) && is_edited());
-            items.insert(key(&object), Item::new(self.id, object, whole));
+            items.insert(key_of(&object), Item::new(self.id, object, whole));
+            Ok(())
         };
         // Commands come from the hub, so its own kinds never wait.
         let turns = (!is_hub_kind(self.id.0)).then_some(&turns::LISTS);
-        let version = self.core.client.list_in_turns(collection, LIST_DEADLINE, turns, take).await?;
+        let version = self.core.client.list_texts(collection, LIST_DEADLINE, turns, take).await?;
         self.core.cache.lock().end_list(self.id, items, &version, StoreState::Current);
         self.version = Some(version);
         self.follow().await
@@ -199,7 +201,7 @@ impl Watch {
         let mut stream = self.core.client.watch(collection, version, WATCH_LENGTH).await?;
         let end = Instant::now() + WATCH_LENGTH;
         loop {
-            let read = stream.read(|object, deleted| self.core.cache.lock().observe(self.id, object, deleted));
+            let read = stream.read_split(|object, deleted| self.core.cache.lock().observe(self.id, object, deleted));
             // A watch that is still delivering is not cut off.
             let Ok(state) = timeout_at(end.max(Instant::now()) + WATCH_GRACE, read).await else {
                 tracing::debug!(kind = %self.id.0, "a watch went silent; listing again");
@@ -232,8 +234,9 @@ impl Watch {
         loop {
             {
                 let mut cache = self.core.cache.lock();
-                let unserved = cache.stores.get(&self.id).is_some_and(|store| store.state == StoreState::Unserved);
-                let loading = cache.stores.get(&self.id).is_some_and(|store| store.state == StoreState::Loading);
+                let state = cache.stores.get(&self.id).map(|store| &store.state);
+                let unserved = state == Some(&StoreState::Unserved);
+                let loading = state == Some(&StoreState::Loading);
                 cache.note_reader(CRDS, &self.signal);
                 let crds = self.core.store(&mut cache, CRDS);
                 match (&crds.state, crds.get(&name)) {

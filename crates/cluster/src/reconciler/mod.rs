@@ -249,13 +249,26 @@ impl Worker {
         if assignments.has_changed().unwrap_or(false) {
             return AT_ONCE;
         }
-        // The future is boxed, so that thousands of waiting tasks use little memory.
+        // The futures are boxed, so that thousands of waiting tasks use little memory.
+        if queue == Priority::FirstSync && *self.report.borrow() == ClusterReport::Pending {
+            Box::pin(self.read_ahead(assignment, &cluster)).await;
+        }
         if let Break(next) = Box::pin(self.reconcile_until_stable(assignment, &cluster, karmada_api.as_deref())).await {
             return next;
         }
         drop(permit);
         sleep(FIRST_RETRY).await;
         Some(self.backoff.next_delay())
+    }
+
+    /// Fetches what the first reconcile would find missing. A request that fails is made again, and reported, by that.
+    async fn read_ahead(&self, Assignment { spec, desired, .. }: &Assignment, cluster: &Cluster) {
+        let mut reader = Reader::new(cluster, &self.signal);
+        let (namespace, now) = (spec.block.workload.namespace_or(self.host.rollout().0), self.clock.steady_now());
+        workload::read_ahead(&ClusterContext { reader: &reader, spec, owner: "", namespace, desired, now });
+        if reader.load().await {
+            turns::BEGUN.wait().await;
+        }
     }
 
     /// Whether the cluster has yet to report that its canary has no more traffic than `desired` gives it.

@@ -86,7 +86,7 @@ pub fn is_claimed(object: &Object) -> bool {
 }
 
 /// Whether someone has applied `object` server-side, which tidegate never does.
-pub fn is_applied(object: &Object) -> bool {
+fn is_applied(object: &Object) -> bool {
     items(&object["metadata"]["managedFields"]).iter().any(is_apply)
 }
 

@@ -23,7 +23,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use error::{CacheMiss, ReadCategory, ReadError};
 pub use lookup::Lookup;
-pub use metadata::{copy_metadata, for_clone, for_monitors, is_applied, is_apply, is_claimed, unclaimed};
+pub use metadata::{copy_metadata, for_clone, for_monitors, is_apply, is_claimed, unclaimed};
 pub use ownership::WORKLOAD_KIND;
 pub use permission::Permission;
 pub use purpose::Purpose;

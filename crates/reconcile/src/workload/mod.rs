@@ -70,6 +70,19 @@ pub fn plan(ctx: &ClusterContext) -> CacheResult<Outcome> {
     Ok(out)
 }
 
+/// Reads the workload's configuration, which is fetched only when it is first read. After a restart, loading that
+/// first saves a whole [`plan`].
+pub fn read_ahead(ctx: &ClusterContext) {
+    let is_cloned = |kind| matches!(descriptor(kind).strategy, Strategy::Cloned(_));
+    if ctx.spec.block.workload.workload_kind().is_some_and(is_cloned)
+        && let Ok(Some(source)) = ctx.get(ctx.kind(), ctx.workload())
+    {
+        for reference in revision::tracked(ctx, &source["spec"]["template"]) {
+            ctx.get(reference.kind, &reference.name).ok();
+        }
+    }
+}
+
 /// See [`Workload::withdraw`]. The writes keep the epochs that the objects have, so that [`plan`] can go on from there.
 pub fn withdraw(ctx: &ClusterContext) -> CacheResult<Outcome> {
     let mut out = Outcome::default();

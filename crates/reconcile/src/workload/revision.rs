@@ -99,9 +99,7 @@ impl Revision {
 
     /// Builds the revision from `template` and the live configuration, or returns the problem that prevents it.
     pub fn capture(ctx: &ClusterContext, store: &Store, template: Value) -> CacheResult<Result<Revision, Note>> {
-        let secrets = ctx.spec.block.track_secrets == Some(true);
-        let mut references = references::list(&template);
-        references.retain(|one| one.read_by_pod && (one.kind == Kind::ConfigMap || secrets) && !is_ca_name(&one.name));
+        let references = tracked(ctx, &template);
         // Start all the reads before returning on a cache miss, so that they load concurrently.
         let reads: Vec<_> = references.iter().map(|one| ctx.get(one.kind, &one.name)).collect();
         let mut configs = BTreeMap::new();
@@ -163,6 +161,14 @@ impl Revision {
             Some((if kind == "Secret" { Kind::Secret } else { Kind::ConfigMap }, name, config))
         })
     }
+}
+
+/// The ConfigMaps and Secrets of a pod template that may be part of its revision.
+pub fn tracked(ctx: &ClusterContext, template: &Value) -> Vec<Reference> {
+    let secrets = ctx.spec.block.track_secrets == Some(true);
+    let mut references = references::list(template);
+    references.retain(|one| one.read_by_pod && (one.kind == Kind::ConfigMap || secrets) && !is_ca_name(&one.name));
+    references
 }
 
 /// Whether `reference` is a Secret that the Secrets Store CSI driver creates when a pod first mounts its volume. There
