@@ -4,17 +4,22 @@ CARGO ?= cargo
 
 SCHEDULES ?= 400
 
-.PHONY: build test test-istio simulate bench bench-scale bench-callers lint lint-page demo lab generate dist
+.PHONY: build test test-units test-scenarios test-istio simulate bench bench-scale bench-callers lint lint-page demo lab generate dist
 
 build:
 	$(CARGO) build --locked --workspace
 
-# Each scenario waits for much of its time, so more run at once than there are cores. Errors say what was awaited,
-# and a backtrace on each would bury that.
+# The two parts run side by side, because each spends much of its time waiting.
 test:
 	$(CARGO) build --locked --workspace --bins --tests
-	TIDEGATE_SCHEDULES=$(SCHEDULES) $(CARGO) test --locked --workspace --lib
-	RUST_TEST_THREADS=11 RUST_LIB_BACKTRACE=0 $(CARGO) test --locked --workspace --test '*'
+	$(MAKE) --jobs=2 test-units test-scenarios
+
+test-units:
+	TIDEGATE_SCHEDULES=$(SCHEDULES) $(CARGO) test --locked --workspace --lib --quiet
+
+# More scenarios run at once than there are cores. Errors say what was awaited, and a backtrace on each would bury that.
+test-scenarios:
+	RUST_TEST_THREADS=13 RUST_LIB_BACKTRACE=0 $(CARGO) test --locked --workspace --test '*'
 
 # Not part of `make test`: TIDEGATE_ISTIOD and TIDEGATE_ENVOY must name real programs. See e2e/README.md.
 ISTIO_TESTS ?= istio:: upgrade::deployment upgrade::stateful_set

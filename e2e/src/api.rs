@@ -128,7 +128,6 @@ impl Api {
 
     /// Returns once each kind is established and can be discovered.
     pub async fn install_crds(&self, crds: &[Value]) -> Result<()> {
-        let crds = &Vec::from_iter(crds.iter().map(crate::manifests::without_descriptions));
         // Compiling a large CRD's rules can outlast one call's deadline on a busy machine.
         let apply = |crd| {
             eventually("a CRD to be accepted", Duration::from_secs(120), move || self.apply("lab", true, "", crd))

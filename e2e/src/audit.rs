@@ -11,12 +11,14 @@ use tokio::sync::Mutex;
 
 use crate::json::text;
 
-/// The lab and the controller manager use the administrator's token, which keeps their requests out of the log.
+/// The lab and the controller manager use the administrator's token, which keeps their requests out of the log. A
+/// watch is logged only when it starts.
 pub(crate) const POLICY: &str = "\
 apiVersion: audit.k8s.io/v1
 kind: Policy
 omitStages: [RequestReceived]
 rules:
+  - {level: Metadata, userGroups: ['system:serviceaccounts'], verbs: [watch], omitStages: [ResponseComplete]}
   - {level: Metadata, userGroups: ['system:serviceaccounts']}
 ";
 
@@ -103,12 +105,8 @@ impl Audit {
     }
 }
 
-/// `None` for a watch's second line, which marks its end.
 fn parse(line: &str) -> Option<AuditEntry> {
     let event: Value = line.parse().ok()?;
-    if event["verb"] == "watch" && event["stage"] != "ResponseStarted" {
-        return None;
-    }
     let object = &event["objectRef"];
     let resource = format!("{}/{}", text(&object["resource"]), text(&object["subresource"]));
     Some(AuditEntry {

@@ -30,7 +30,6 @@ use crate::{
 
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
-const CONFLICT_RETRIES: usize = 10;
 
 /// A handle that is cheap to clone.
 ///
@@ -303,17 +302,18 @@ impl Cluster {
         self.run("helm", arguments).await
     }
 
-    /// `kubectl replace` and `helm upgrade --force-replace` read an object's version before they write it, and fail if a
-    /// controller updates its status in between. They are then run again, as the API server's message asks.
+    /// Runs the command again after either of two errors that pass. `kubectl replace` and `helm upgrade --force-replace`
+    /// read an object's version before they write it, and fail if a controller updates its status in between. And a
+    /// mutating admission policy learns of a new CRD some seconds after that is served.
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
-        let is_conflict = |error: &anyhow::Error| error.to_string().contains("the object has been modified");
-        for _ in 0..CONFLICT_RETRIES {
+        const PASSING: [&str; 2] = ["the object has been modified", "There can be a delay between when"];
+        let attempt = || async {
             match self.run_once(program, arguments).await {
-                Err(error) if is_conflict(&error) => {}
-                outcome => return outcome,
+                Err(error) if PASSING.iter().any(|words| error.to_string().contains(words)) => Err(error),
+                outcome => Ok(outcome),
             }
-        }
-        self.run_once(program, arguments).await
+        };
+        eventually(&format!("{program} to get through"), COMMAND_TIMEOUT * 2, attempt).await?
     }
 
     async fn run_once(&self, program: &str, arguments: &[&str]) -> Result<String> {

@@ -74,9 +74,22 @@ impl Crds {
         }
         let take = |name| {
             let index = real.iter().position(|crd| json::name(crd) == name);
-            Ok(real.swap_remove(index.with_context(|| format!("TIDEGATE_UPSTREAM_CRDS lacks {name} in {projects:?}"))?))
+            let index = index.with_context(|| format!("TIDEGATE_UPSTREAM_CRDS lacks {name} in {projects:?}"))?;
+            Ok(without_descriptions(&real[index]))
         };
         stand_ins.iter().map(json::name).map(take).collect()
+    }
+}
+
+/// A CRD that validates as `crd` does. Descriptions are most of its size, and so of the work of installing it.
+fn without_descriptions(crd: &Value) -> Value {
+    match crd {
+        Value::Object(fields) => {
+            let kept = fields.iter().filter(|(name, value)| !(*name == "description" && value.is_string()));
+            kept.map(|(name, value)| (name.clone(), without_descriptions(value))).collect()
+        }
+        Value::Array(items) => items.iter().map(without_descriptions).collect(),
+        other => other.clone(),
     }
 }
 

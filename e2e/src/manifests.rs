@@ -38,15 +38,3 @@ pub fn read_crds(dir: &Path) -> Result<Vec<Value>> {
     ensure!(!crds.is_empty(), "{} holds no CRDs", dir.display());
     Ok(crds)
 }
-
-/// A CRD that validates as `crd` does. Descriptions are most of its size, and so of the work of installing it.
-pub fn without_descriptions(crd: &Value) -> Value {
-    match crd {
-        Value::Object(fields) => {
-            let kept = fields.iter().filter(|(name, value)| !(*name == "description" && value.is_string()));
-            kept.map(|(name, value)| (name.clone(), without_descriptions(value))).collect()
-        }
-        Value::Array(items) => items.iter().map(without_descriptions).collect(),
-        other => other.clone(),
-    }
-}

@@ -21,10 +21,10 @@ pub type Objects = BTreeMap<(String, String), Shared>;
 
 fn update(all: &mut Objects, object: Object, is_deleted: bool) {
     let key = (object.namespace().to_owned(), object.name().to_owned());
-    let neighbours = all.range((key.0.clone(), String::new())..).take_while(|((own, _), _)| *own == key.0).count();
+    let neighbours = || all.range((key.0.clone(), String::new())..).take_while(|((own, _), _)| *own == key.0).count();
     if is_deleted {
         all.remove(&key);
-    } else if neighbours < MAX_OBJECTS || all.contains_key(&key) {
+    } else if all.contains_key(&key) || neighbours() < MAX_OBJECTS {
         all.insert(key, object.into());
     } else {
         tracing::warn!(namespace = key.0, name = key.1, "ignoring an object, as its namespace has over {MAX_OBJECTS}");

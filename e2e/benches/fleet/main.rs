@@ -15,14 +15,11 @@ use rig::Rig;
 struct Arguments {
     #[arg(long, default_value_t = 10)]
     members: usize,
-    #[arg(long, default_value_t = 500)]
+    #[arg(long, default_value_t = 125, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(30..))]
     rollouts: usize,
-    /// How many releases to make in a row
-    #[arg(long, default_value_t = 1000)]
-    releases: usize,
-    /// Measure only steps, failovers and rollbacks
-    #[arg(long)]
-    only_rollbacks: bool,
+    /// Also measure the idle controller, restarts, and this many releases in a row
+    #[arg(long, value_name = "RELEASES")]
+    with_resources: Option<usize>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -35,13 +32,14 @@ fn row(what: &str, figure: impl std::fmt::Display) {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { members, rollouts, releases, only_rollbacks, .. } = Arguments::parse();
+    let Arguments { members, rollouts, with_resources, .. } = Arguments::parse();
     let mut rig = Rig::start(members).await?;
     println!("| {members} members | Measured |\n|---|---|");
-    if only_rollbacks {
+    let Some(releases) = with_resources else {
         rig.grow_to(rollouts).await?;
-        return urgency::measure(&mut rig).await;
-    }
+        urgency::measure(&mut rig).await?;
+        return urgency::crowd(&rig).await;
+    };
     rest::idle(&rig, "the start").await?;
     for size in [rollouts / 10, rollouts] {
         rig.grow_to(size).await?;

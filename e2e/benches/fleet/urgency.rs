@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tidegate_e2e::{Following, LinkMode, eventually, percentiles, stage::shop::merged};
+use tidegate_e2e::{Following, LinkMode, eventually, items, percentiles, stage::shop::merged};
 use tokio::time::sleep;
 
 use crate::{
@@ -29,6 +29,10 @@ const SPACING: Duration = Duration::from_millis(700);
 /// Both are fewer if there are too few rollouts.
 const SAMPLES: usize = 100;
 const BUSY: usize = 50;
+
+/// The releases that start at once, unless there are too few rollouts, and the aborts that are timed meanwhile.
+const CROWD: usize = 82;
+const CROWD_SAMPLES: usize = 9;
 
 /// Releases that start side by side. With no limit they would come faster than the lab's API servers can serve them.
 const STARTING: usize = 2;
@@ -141,26 +145,50 @@ async fn steps(rig: &Rig, wide: App, narrow: App) -> Result<()> {
     Ok(())
 }
 
-/// More releases at once than the API servers can serve. The leader must keep its Lease, and hear an abort.
+/// More releases at once than the API servers can serve. The leader must keep its Lease, and hear each abort.
 pub async fn crowd(rig: &Rig) -> Result<()> {
-    let apps = Vec::from_iter((0..rig.size).rev().map(App).take(SAMPLES.min(rig.size / 6)));
-    let (&first, crowd) = apps.split_first().context("too few rollouts")?;
-    let routes = Watcher::start(rig, ROUTES);
-    // In a small fleet, some of these have rejected version 2.
-    rig.change(first, 3, rig.members()).await?;
-    until_steady(rig, first, 10).await?;
+    let apps = Vec::from_iter((0..rig.size).map(App));
+    let crowd = &apps[..CROWD.min(rig.size * 2 / 3)];
+    // These have had no release yet.
+    let probes = &apps[rig.size - CROWD_SAMPLES.min(rig.size / 15)..];
+    rig.apply(rig.stage.hub(), crowd.iter().map(|app| app.plain_rollout())).await?;
+    for &app in crowd {
+        rig.until(app, |status| items(&status["clusters"]).len() == rig.members().len()).await?;
+    }
+    for &app in probes {
+        rig.change(app, 3, rig.members()).await?;
+    }
+    for &app in probes {
+        until_steady(rig, app, 10).await?;
+    }
+    let (routes, client) = (Watcher::start(rig, ROUTES), BareClient::new(rig, probes[0], "bare-in-a-crowd").await?);
+    routes.everywhere(&probes[0].name(), 10).await?;
+
     let began = Instant::now();
     stream::iter(crowd).map(Ok).try_for_each_concurrent(STARTING, |&app| rig.change(app, 3, rig.members())).await?;
-    let aborted = Instant::now();
-    abort(rig, first).await?;
-    let recall = (routes.everywhere(&first.name(), 0).await? - aborted).as_secs_f64();
+    let (mut ours, mut bare) = (Vec::new(), Vec::new());
+    for (turn, &app) in (1..).zip(probes) {
+        let aborted = Instant::now();
+        abort(rig, app).await?;
+        ours.push(routes.everywhere(&app.name(), 0).await? - aborted);
+        let written = Instant::now();
+        client.set_weight(turn).await?;
+        bare.push(routes.everywhere(&client.name, turn).await? - written);
+    }
+    let timed_until = began.elapsed().as_secs_f64();
     for &app in crowd {
         until_steady(rig, app, 10).await?;
     }
     let (seconds, peak) = (began.elapsed().as_secs_f64(), rig.controller.process.peak_mib()?);
-    let figure =
-        format!("{seconds:.0} s to the first step of all, peak {peak:.0} MiB; an abort meanwhile {recall:.1} s");
+    let figure = format!("{seconds:.0} s to the first step of all, peak {peak:.0} MiB");
     row(&format!("{} releases started at once", crowd.len()), figure);
+    let ([median, longest], [bare_median, bare_longest]) = (percentiles(ours), percentiles(bare));
+    let figure = format!(
+        "median {median:.2} s, longest {longest:.2} s; a bare client {bare_median:.2} s and {bare_longest:.2} s; \
+         ratio of medians {:.1}",
+        median / bare_median
+    );
+    row(&format!("Abort to weight 0, {} times in the first {timed_until:.0} s of those", probes.len()), figure);
     Ok(())
 }
 

@@ -10,6 +10,11 @@ use crate::{common::*, drill::*, probes::skip};
 /// Prometheus sums the series of this many callers. Those of a few are fetched raw.
 const MANY: usize = 150;
 
+/// A sum costs the server a step for each scrape. With one a second, it can miss its deadline on a busy machine.
+fn scrape_seconds(callers: usize) -> u32 {
+    if callers >= MANY { 3 } else { 1 }
+}
+
 pub struct Setup {
     pub stage: Stage,
     pub callers: Arc<Callers>,
@@ -25,13 +30,16 @@ impl Setup {
         let callers = Arc::new(Callers::start(namespace)?);
         callers.send(0..size, "primary", 200, 1_000_000);
         callers.send(0..size - size / 50, "canary", 200, 1_000_000);
-        // A sum costs the server a step for each scrape. With one a second, it can miss its deadline on a busy machine.
-        let scrape_seconds = if size >= MANY { 3 } else { 1 };
-        let stack = Stack::start(stage.lab, namespace, layout, callers.address, scrape_seconds).await?;
+        let stack = Stack::start(stage.lab, namespace, layout, callers.address, scrape_seconds(size)).await?;
         let setup = Setup { stage, callers, stack, size };
         setup.ask(&setup.stack.url).await?;
         setup.stage.deploy(&workload(V1)).await?;
         Ok(setup)
+    }
+
+    /// [`policy`], checked no more often than there is a new scrape.
+    fn policy(&self, more: &[Value]) -> Value {
+        merged(policy(more), json!({"trafficAnalysis": {"checkIntervalSeconds": scrape_seconds(self.size)}}))
     }
 
     pub async fn ask(&self, address: &str) -> Result<()> {
@@ -135,7 +143,7 @@ async fn expect_right_verdicts(setup: &Setup) -> Result<()> {
 
 async fn behind_a_pair(namespace: &str, label: &'static str, size: usize) -> Result<()> {
     let setup = Setup::start(namespace, Layout::Pair(label), size).await?;
-    let _controller = adopt(&setup.stage, policy(&[])).await?;
+    let _controller = adopt(&setup.stage, setup.policy(&[])).await?;
     setup.until_scraped(2 * size).await?;
     expect_right_verdicts(&setup).await
 }
@@ -158,10 +166,10 @@ async fn victoria_metrics_is_asked_about_the_present_and_a_query_that_it_refuses
     let setup = Setup::start("stack-victoria", Layout::PairWithVictoriaMetrics, MANY).await?;
     let custom =
         |query: &str| [json!({"name": "clock", "thresholdRange": {"min": 0}, "customMetric": {"query": query}})];
-    let _controller = adopt(&setup.stage, policy(&[])).await?;
-    set_policy(&setup.stage, policy(&custom("sum(rate(a[1m]) 2)"))).await?;
+    let _controller = adopt(&setup.stage, setup.policy(&[])).await?;
+    set_policy(&setup.stage, setup.policy(&custom("sum(rate(a[1m]) 2)"))).await?;
     until_message(&setup.stage, &["metrics[2].customMetric.query is refused"]).await?;
-    set_policy(&setup.stage, policy(&custom("vector(time())"))).await?;
+    set_policy(&setup.stage, setup.policy(&custom("vector(time())"))).await?;
     setup.until_scraped(2 * MANY).await?;
 
     let _primary = setup.steady("primary", 200);
@@ -181,7 +189,7 @@ async fn victoria_metrics_is_asked_about_the_present_and_a_query_that_it_refuses
 async fn a_federated_sum_that_falls_when_a_caller_goes_is_not_counted_as_new() -> Result<()> {
     let setup = Setup::start("stack-federated", Layout::Federation, 4).await?;
     setup.callers.send(0..4, "canary", 500, 500_000);
-    let _controller = adopt(&setup.stage, policy(&[])).await?;
+    let _controller = adopt(&setup.stage, setup.policy(&[])).await?;
     setup.until_scraped(1).await?;
     let _primary = setup.steady("primary", 200);
     setup.release(V2, 1).await?;

@@ -106,3 +106,26 @@ async fn an_application_has_a_rollout_for_each_policy_and_commands_choose_betwee
     crate::drill::expect_refusal(&stage, &["status", "shop"], &["--policy", "shop-0", "cart"]).await?;
     expect_words(&stage.tidegate(&["status", "shop", "--policy", "cart"]).await?, &["two-policies/cart"])
 }
+
+/// A Rollout's status changes with every check, so a write of its spec can lose to that several times in a row.
+#[tokio::test]
+async fn an_applications_edit_counts_as_observed_only_once_its_rollout_has_it() -> Result<()> {
+    let stage = Stage::new("observed", &[]).await?;
+    let (hub, link) = (stage.hub(), stage.hub().link()?);
+    let _controller = stage.controller_with(&link.kubeconfig(&stage.hub_kubeconfig), &[]).await?;
+    set_policy(&stage, json!({})).await?;
+
+    link.fail("PATCH", "/rollouts/shop?", 409, None);
+    stage.apply(hub, &[application(json!({"drainSeconds": 7}))]).await?;
+    eventually("three conflicts", PATIENCE, || async {
+        ensure!(link.requests().iter().filter(|one| one.injected == Some(409)).count() >= 3, "there were fewer");
+        Ok(())
+    })
+    .await?;
+    assert_eq!(hub.get("Application", &stage.namespace, "shop").await?["status"]["observedGeneration"], 1);
+
+    link.clear_faults();
+    stage.until(hub, "Application", "shop", "the edit", |live| live["status"]["observedGeneration"] == 2).await?;
+    assert_eq!(hub.get("Rollout", &stage.namespace, "shop").await?["spec"]["rolloutPolicy"]["drainSeconds"], 7);
+    Ok(())
+}

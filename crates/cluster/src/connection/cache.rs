@@ -278,8 +278,7 @@ impl Cache {
         touched.extend(workloads.map(|workload| Interest::Owned(kind, (key.0.clone(), workload.into()))));
         for selected in versions.iter().flatten().filter_map(|item| item.selected.as_ref()) {
             // A reader whose pods match this selector has subscribed to every label in it, so raising one is enough.
-            let label = selected.get_key_value(CLONE_LABEL).or(selected.last_key_value());
-            let label = label.map(|(key, value)| (key.clone(), value.clone()));
+            let label = selected.iter().find(|(key, _)| key == CLONE_LABEL).or(selected.last()).cloned();
             touched.push(Interest::Selecting(kind, key.0.clone(), label));
         }
         if versions[0].is_some() != versions[1].is_some() {

@@ -318,3 +318,24 @@ impl Cluster {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::{super::cache::Side, *};
+
+    #[tokio::test]
+    async fn a_confined_cluster_is_listed_only_once_each_of_its_namespaces_is() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let config = kube::Config::new(format!("http://{}", silent.local_addr().unwrap()).parse().unwrap());
+        let client = Client::new(config, Default::default()).unwrap();
+        let cluster = Cluster::connect_within(client, &["shop".into(), "cart".into()]);
+        let (cart, id) = (cluster.core_for("cart").unwrap(), (Kind::Service, Side::Theirs));
+        cart.store(&mut cart.cache.lock(), id);
+        let mut listed = std::pin::pin!(cluster.listed());
+        assert_eq!(listed.as_mut().now_or_never(), None);
+        cart.cache.lock().set_state(id, StoreState::Current);
+        assert_eq!(listed.now_or_never(), Some(()));
+    }
+}

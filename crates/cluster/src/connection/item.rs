@@ -5,12 +5,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::json;
 
 use super::cache::{Key, Side, StoreId, is_hub_kind, is_whole, parse_version};
-use tidegate_api::{
-    Labels,
-    object::{
-        Kind, Object, Packed, Shared, SplitObject, WORKLOAD_LABEL,
-        json::{self, items},
-    },
+use tidegate_api::object::{
+    Kind, Object, Packed, Shared, SplitObject, WORKLOAD_LABEL,
+    json::{self, items},
 };
 use tidegate_reconcile::context::{is_apply, selected_labels};
 
@@ -38,7 +35,7 @@ pub struct Item {
     body: Body,
     pub workload: Option<Box<str>>,
     /// The pod selector of a user's Service or PodDisruptionBudget.
-    pub selected: Option<Box<Labels>>,
+    pub selected: Option<Box<[(String, String)]>>,
 }
 
 pub fn key_of(object: &SplitObject) -> Key {
@@ -67,7 +64,7 @@ impl Item {
             (Side::Theirs, Kind::Budget | Kind::Service) => {
                 let mut with_spec = Object(json!({}));
                 with_spec.set(&["spec"], object.field("spec"));
-                selected = selected_labels(kind, &with_spec).map(Box::new);
+                selected = selected_labels(kind, &with_spec);
                 Body::Packed(Packed::from_text(&text))
             }
             (Side::Theirs, _) if is_whole((kind, side)) => {

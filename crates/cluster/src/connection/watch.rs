@@ -166,7 +166,7 @@ impl Watch {
 
     async fn list(&mut self) -> Result<(), Error> {
         self.core.cache.lock().begin_list(self.id);
-        let mut items = BTreeMap::new();
+        let mut items = Vec::new();
         let (path, selector) = (self.path(), label_selector(self.id));
         let collection = Collection {
             path: &path,
@@ -178,12 +178,14 @@ impl Watch {
             let object = SplitObject::new(text)?;
             let is_edited = || object.metadata_text("annotations").contains("\"tidegate.dev/");
             let whole = is_whole(self.id) || (is_listed_whole(self.id) && is_edited());
-            items.insert(key_of(&object), Item::new(self.id, object, whole));
+            items.push((key_of(&object), Item::new(self.id, object, whole)));
             Ok(())
         };
         // Commands come from the hub, so its own kinds never wait.
         let turns = (!is_hub_kind(self.id.0)).then_some(&turns::LISTS);
         let version = self.core.client.list_texts(collection, LIST_DEADLINE, turns, take).await?;
+        // A map that is built at once has full nodes, and takes half the memory of one that grew.
+        let items = BTreeMap::from_iter(items);
         self.core.cache.lock().end_list(self.id, items, &version, StoreState::Current);
         self.version = Some(version);
         self.follow().await

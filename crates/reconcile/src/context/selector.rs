@@ -9,21 +9,23 @@ use tidegate_api::{
     object::{Kind, Object, json::strings},
 };
 
-/// The labels that `object`'s selector requires. Returns `None` if it selects no pods at all.
-pub fn selected_labels(kind: Kind, object: &Object) -> Option<Labels> {
+/// The labels that `object`'s selector requires, in order. Returns `None` if it selects no pods at all. The cache keeps
+/// these for every Service, and a list is far smaller than a map.
+pub fn selected_labels(kind: Kind, object: &Object) -> Option<Box<[(String, String)]>> {
     let selector = &object["spec"]["selector"];
-    match kind {
+    let labels = match kind {
         Kind::Service => Some(strings(selector)).filter(|labels| !labels.is_empty()),
         Kind::Budget => selector.is_object().then(|| strings(&selector["matchLabels"])),
         _ => None,
-    }
+    };
+    labels.map(Box::from_iter)
 }
 
 /// Whether a selector with the labels `selected` may apply to a pod. A selector that names the pod's workload always
 /// counts, whatever other labels it has.
-pub fn may_select(selected: &Labels, pod: &Labels) -> bool {
-    match selected.get(CLONE_LABEL) {
-        Some(workload) => pod.get(CLONE_LABEL) == Some(workload),
+pub fn may_select(selected: &[(String, String)], pod: &Labels) -> bool {
+    match selected.iter().find(|(key, _)| key == CLONE_LABEL) {
+        Some((_, workload)) => pod.get(CLONE_LABEL) == Some(workload),
         None => selected.iter().all(|(key, value)| pod.get(key) == Some(value)),
     }
 }
