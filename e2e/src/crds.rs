@@ -82,7 +82,7 @@ impl Crds {
 }
 
 /// A CRD that validates as `crd` does. Descriptions are most of its size, and so of the work of installing it.
-fn without_descriptions(crd: &Value) -> Value {
+pub fn without_descriptions(crd: &Value) -> Value {
     match crd {
         Value::Object(fields) => {
             let kept = fields.iter().filter(|(name, value)| !(*name == "description" && value.is_string()));

@@ -91,10 +91,11 @@ impl Lab {
     }
 
     /// Starts one more cluster, for a test that can't share what is installed in it. It has Istio's and KEDA's CRDs,
-    /// [`Options::hub_crds`], and then `crds`, which replace those of the same name. `name` must be new to this lab.
+    /// [`Options::hub_crds`] without their descriptions, and then `crds`, which replace those of the same name. `name` must be new to this lab.
     /// It stops when the last handle is dropped.
     pub async fn add_cluster(&self, name: &str, crds: &[Crds]) -> Result<Cluster> {
-        let crds = crds::with([&self.common_crds[..], &self.own_crds].concat(), crds)?;
+        let own_crds = Vec::from_iter(self.own_crds.iter().map(crds::without_descriptions));
+        let crds = crds::with([&self.common_crds[..], &own_crds].concat(), crds)?;
         Cluster::start(&self.site, &self.etcd, name, &crds).await
     }
 

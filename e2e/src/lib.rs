@@ -96,7 +96,7 @@ pub use mesh::Reporter;
 pub use moto::Moto;
 pub use net::free_port;
 pub use node::{Behaviour, Crash, Pods};
-pub use programs::{AlertmanagerUnavailable, Programs, oidc_provider, victoria_metrics};
+pub use programs::{AlertmanagerUnavailable, Programs, graphite, moto, oidc_provider, victoria_metrics};
 pub use prometheus::{Prometheus, Series};
 pub use sandbox::Process;
 pub use separate::SeparateNetwork;

@@ -51,6 +51,9 @@ async fn datadog(status: u16) -> Result<(String, Arc<AtomicU16>)> {
 #[tokio::test]
 async fn graphite_cloud_watch_and_datadog_judge_a_release_and_a_rate_limit_only_holds_it() -> Result<()> {
     let stage = stage("backends", &["eu-1", "us-1"]).await?;
+    if let Err(why) = tokio::try_join!(tidegate_e2e::graphite(), tidegate_e2e::moto()) {
+        return crate::probes::skip(&format!("{why:#}"));
+    }
     let (graphite, moto) = tokio::try_join!(Graphite::start(stage.lab), Moto::start(stage.lab))?;
     let (datadog_url, datadog_status) = datadog(403).await?;
     for (cluster, errors) in [("eu-1", 1.0), ("us-1", 3.0)] {

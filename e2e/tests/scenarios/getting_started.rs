@@ -46,6 +46,8 @@ async fn the_page_leads_from_the_chart_to_a_release_with_only_the_shipped_roles(
     let members = [lab.cluster("eu-1"), lab.cluster("us-1")];
     // The chart's controller acts in every namespace, so it can't share a hub.
     let (hub, eu, us) = tokio::try_join!(lab.add_cluster("first-hub", &[]), furnish(members[0]), furnish(members[1]))?;
+    // The page's apply would conflict with CRDs that differ from the chart's.
+    hub.install_crds(repository().join("crds")).await?;
     let page = std::fs::read_to_string(repository().join("docs/guides/getting-started.md"))?;
     // The current context is at first a member's.
     let mut contexts = Vec::from_iter(members.iter().map(|member| member.kubeconfig().clone()));
