@@ -9,6 +9,7 @@
 mod accounts;
 mod admission;
 mod adoption;
+mod agent_tunnel;
 mod alerts;
 mod autoscaling;
 mod backends;
@@ -89,7 +90,6 @@ mod templates;
 mod tenancy;
 mod terminal;
 mod traefik;
-mod tunnel;
 mod undo;
 mod unready;
 mod unusable_series;

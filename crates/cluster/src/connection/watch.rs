@@ -16,7 +16,7 @@ use super::{
 };
 use tidegate_api::{
     Message,
-    object::{Kind, SplitObject, WORKLOAD_LABEL},
+    object::{Kind, SplitObject, WORKLOAD_LABEL, json},
 };
 use tidegate_reconcile::context::{ReadCategory, ReadError};
 
@@ -40,7 +40,7 @@ const LAST_OPTIONAL_RETRY: Duration = Duration::from_secs(120);
 const OLD_CAPI_VERSION: &str = "cluster.x-k8s.io/v1beta1";
 
 /// How many times a first list is retried after a 404 although the CRD exists. A CRD that was just created is not
-/// served yet, and these retries wait 1.5 seconds for it.
+/// served yet, and these retries wait 1.5 seconds for it. Before the last, the CRD itself is read.
 const NEW_CRD_RETRIES: u8 = 4;
 
 const CRDS: StoreId = (Kind::Crd, Side::Theirs);
@@ -226,6 +226,18 @@ impl Watch {
         }
     }
 
+    /// Whether the API server has yet to accept the kind's CRD, which can take many seconds if it is busy. Such a kind
+    /// has no objects.
+    async fn is_crd_unestablished(&self) -> bool {
+        let (path, by_name) = (Kind::Crd.path(""), format!("metadata.name={}", self.id.0.crd_name()));
+        let collection = Collection { path: &path, field_selector: &by_name, ..Collection::default() };
+        let mut is_unestablished = false;
+        let listed = self.core.client.list(collection, LIST_DEADLINE, |crd| {
+            is_unestablished = json::condition(&crd["status"], "Established")["status"] != "True";
+        });
+        listed.await.is_ok() && is_unestablished
+    }
+
     /// Handles a 404. A proxy can return 404 too, so only a missing CRD proves that the cluster has no such objects.
     /// This waits until the CRD exists, so that a cluster without KEDA, for example, is not polled for ever.
     async fn await_kind(&mut self, error: &Error) {
@@ -233,6 +245,10 @@ impl Watch {
         self.version = None;
         let (signal, kind) = (self.signal.clone(), self.id.0);
         let name = (String::new(), kind.crd_name());
+        if self.new_crd_retries == NEW_CRD_RETRIES - 1 && self.is_crd_unestablished().await {
+            self.new_crd_retries = 0;
+            return self.core.cache.lock().end_list(self.id, BTreeMap::new(), "0", StoreState::Unserved);
+        }
         loop {
             {
                 let mut cache = self.core.cache.lock();
