@@ -5,9 +5,16 @@ use crate::{batches::stateful_set, daemon_sets::daemon_set, kruise::clone_set};
 
 const SERVER_SIDE: &str = "--server-side --force-conflicts --field-manager=kustomize-controller";
 
-/// `kubectl diff` fails if there is a difference.
+/// `kubectl diff` fails if there is a difference. It reads each object twice, and a dry run never changes the version. So
+/// a difference in that means that someone wrote in between, and the comparison is made again.
 async fn expect_no_drift(stage: &Stage, objects: &[Value]) -> Result<()> {
-    kubectl_with(stage, &format!("diff {SERVER_SIDE}"), objects).await.map(drop)
+    let compare = || async {
+        match kubectl_with(stage, &format!("diff {SERVER_SIDE}"), objects).await {
+            Err(error) if error.to_string().contains("+  resourceVersion:") => Err(error),
+            outcome => Ok(outcome),
+        }
+    };
+    eventually("a diff with no write in between", PATIENCE, compare).await?.map(drop)
 }
 
 /// What the API server would store after this kubectl command.
