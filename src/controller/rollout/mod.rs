@@ -58,8 +58,10 @@ pub struct RolloutReconciler {
     host: Arc<dyn Host>,
     /// The last spec that could be parsed. Rollbacks continue with it while an invalid spec is being fixed.
     spec: Option<Arc<RolloutSpec>>,
-    /// The status that we last saved, and the version that the object then had.
-    saved: Option<(String, RolloutStatus)>,
+    /// The version of the object that we last read or saved.
+    version: Option<String>,
+    /// The status that we saved in that version. It is kept only if the stored one differs, as it does with an older CRD.
+    saved: Option<Box<RolloutStatus>>,
     /// The clock reading that the times in the saved status are relative to.
     clock: Reading,
     reconcilers: BTreeMap<String, WorkloadReconciler>,
@@ -93,6 +95,7 @@ impl Reconciler for RolloutReconciler {
             sources: None,
             arrivals: Default::default(),
             activity: None,
+            version: None,
             saved: None,
             clock: Reading::now(),
             reconcilers: BTreeMap::new(),
@@ -108,10 +111,9 @@ impl Reconciler for RolloutReconciler {
                 () = self.until_edited(object) => return Ok(AT_ONCE),
             }
         }
-        let status = match self.saved.take().filter(|(version, _)| version == object.version()) {
-            Some((_, status)) => Ok(status),
-            None => read_status(object),
-        };
+        let (stored, is_same_version) = (read_status(object), self.version.as_deref() == Some(object.version()));
+        self.saved.take_if(|saved| !is_same_version || stored.as_ref() == Ok(saved));
+        let status = self.saved.as_deref().cloned().map_or(stored, Ok);
         let parsed = parse::<RolloutSpec>(object, "spec");
         if let Some(spec) = parsed.as_ref().ok().filter(|spec| self.spec.as_deref() != Some(spec)) {
             self.spec = Some(Arc::new(spec.clone()));
@@ -120,7 +122,7 @@ impl Reconciler for RolloutReconciler {
             (Some(spec), Ok(status)) => (spec, status),
             (_, status) => return self.report_unreadable(object, status.err().or(parsed.err())).await,
         };
-        self.saved = Some((object.version().into(), status.clone()));
+        self.version = Some(object.version().into());
         let leads = self.task.context.leadership.is_held();
         if leads && self.task.set_finalizer(object, true).await? {
             return Ok(AT_ONCE);
@@ -186,7 +188,7 @@ impl Reconciler for RolloutReconciler {
             self.notifier.send(object, &spec, &plan.status);
             self.hooks.follow(&spec, &plan);
             self.hooks.publish(&spec, &plan);
-            self.saved = Some((version, plan.status));
+            (self.version, self.saved) = (Some(version), Some(plan.status.into()));
             self.clock = clock;
             tokio::time::sleep(SAVE_INTERVAL).await;
             return Ok(AT_ONCE);
@@ -226,8 +228,8 @@ impl RolloutReconciler {
     fn turns(&self, object: &Shared) -> Option<&'static Turns> {
         let phase = Phase::deserialize(&object["status"]["phase"]);
         let is_idle = matches!(phase, Ok(Phase::Ready | Phase::Succeeded | Phase::RolledBack));
-        let can_wait = match &self.saved {
-            Some((version, _)) => version == object.version(),
+        let can_wait = match &self.version {
+            Some(version) => version == object.version(),
             None => is_idle && self.spec.is_none(),
         };
         can_wait.then_some(if is_idle { &turns::IDLE_DECISIONS } else { &turns::DECISIONS })

@@ -2,8 +2,6 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use serde_json::json;
-
 use super::cache::{Key, Side, StoreId, is_hub_kind, is_whole, parse_version};
 use tidegate_api::object::{
     Kind, Object, Packed, Shared, SplitObject, WORKLOAD_LABEL,
@@ -62,9 +60,7 @@ impl Item {
         let (text, mut selected) = (object.join(kind), None);
         let body = match (side, kind) {
             (Side::Theirs, Kind::Budget | Kind::Service) => {
-                let mut with_spec = Object(json!({}));
-                with_spec.set(&["spec"], object.field("spec"));
-                selected = selected_labels(kind, &with_spec);
+                selected = selected_labels(kind, &object.field("spec"));
                 Body::Packed(Packed::from_text(&text))
             }
             (Side::Theirs, _) if is_whole((kind, side)) => {
@@ -118,7 +114,7 @@ fn content_hash(object: &SplitObject) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::*;
     use tidegate_reconcile::traffic::istio::VIRTUAL_SERVICE;

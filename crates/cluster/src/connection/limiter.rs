@@ -12,7 +12,7 @@ use tidegate_api::state::Priority;
 
 /// The maximum number of concurrent reconciles at each priority. Each has a few requests in flight, with a connection
 /// for each request.
-const MAX_CONCURRENT: usize = 6;
+pub const MAX_CONCURRENT: usize = 6;
 
 /// The longest wait at normal priority. Requests that hang may hold every permit, and a repair must not wait for them.
 const MAX_WAIT: Duration = Duration::from_secs(1);

@@ -1,8 +1,8 @@
 //! Wakes a task when something that it read has changed.
 
 use std::{
-    collections::BTreeMap,
-    ops::RangeBounds,
+    cmp::Ordering,
+    collections::BTreeSet,
     sync::{Arc, Weak},
 };
 
@@ -25,61 +25,95 @@ impl Signal {
     }
 }
 
+/// A signal that may have been dropped. `None` sorts before all others, and is only used to search.
+#[derive(Clone)]
+struct Subscriber(Option<Weak<Signal>>);
+
+impl Subscriber {
+    /// No other signal can have the same address while a `Weak` to this one exists.
+    fn address(&self) -> Option<*const Signal> {
+        self.0.as_ref().map(Weak::as_ptr)
+    }
+
+    fn is(&self, signal: Option<&Arc<Signal>>) -> bool {
+        self.address() == signal.map(Arc::as_ptr)
+    }
+
+    fn exists(&self) -> bool {
+        self.0.as_ref().is_some_and(|signal| signal.strong_count() > 0)
+    }
+
+    fn raise(&self) {
+        self.0.iter().filter_map(Weak::upgrade).for_each(|signal| signal.raise());
+    }
+}
+
+impl Ord for Subscriber {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.address().cmp(&other.address())
+    }
+}
+
+impl PartialOrd for Subscriber {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Subscriber {
+    fn eq(&self, other: &Self) -> bool {
+        self.address() == other.address()
+    }
+}
+
+impl Eq for Subscriber {}
+
 /// The signals that are subscribed to each topic. Raising a signal unsubscribes it, and a reader subscribes again on
-/// each read.
+/// each read. A workload has about 50 subscriptions in each cluster, so an entry must be small.
 pub struct Subscribers<T> {
-    signals: BTreeMap<(T, usize), Weak<Signal>>,
+    entries: BTreeSet<(T, Subscriber)>,
     /// The size at which dropped signals are next removed.
     sweep_at: usize,
 }
 
 impl<T> Default for Subscribers<T> {
     fn default() -> Self {
-        Subscribers { signals: BTreeMap::new(), sweep_at: 0 }
+        Subscribers { entries: BTreeSet::new(), sweep_at: 0 }
     }
-}
-
-/// Identifies a signal. No other signal can have the same address while a `Weak` to this one exists.
-fn address(signal: &Arc<Signal>) -> usize {
-    Arc::as_ptr(signal).addr()
 }
 
 impl<T: Ord + Clone> Subscribers<T> {
     pub fn add(&mut self, topic: T, signal: &Arc<Signal>) {
-        if self.signals.len() >= self.sweep_at {
-            self.signals.retain(|_, signal| signal.strong_count() > 0);
-            self.sweep_at = self.signals.len() * 2 + 8;
+        if self.entries.len() >= self.sweep_at {
+            self.entries.retain(|(_, subscriber)| subscriber.exists());
+            self.sweep_at = self.entries.len() * 2 + 8;
         }
-        self.signals.entry((topic, address(signal))).or_insert_with(|| Arc::downgrade(signal));
+        self.entries.insert((topic, Subscriber(Some(Arc::downgrade(signal)))));
     }
 
     /// Whether there have been subscribers, and none of them exists any more.
     pub fn have_all_gone(&self) -> bool {
-        !self.signals.is_empty() && self.signals.values().all(|signal| signal.strong_count() == 0)
+        !self.entries.is_empty() && !self.entries.iter().any(|(_, subscriber)| subscriber.exists())
     }
 
     /// Raises the subscribers of `topic`, except for `except`, which made the change and stays subscribed.
     pub fn raise(&mut self, topic: T, except: Option<&Arc<Signal>>) {
-        self.raise_among((topic.clone(), 0)..=(topic, usize::MAX), |_| true, except);
+        let first = (topic, Subscriber(None));
+        let last = self.entries.range(&first..).take_while(|(own, _)| *own == first.0).last().cloned();
+        if let Some(last) = last {
+            let raised = self.entries.extract_if(first..=last, |(_, subscriber)| !subscriber.is(except));
+            raised.for_each(|(_, subscriber)| subscriber.raise());
+        }
     }
 
     /// Like [`Subscribers::raise`], for every topic that `is_touched` accepts.
     pub fn raise_where(&mut self, is_touched: impl Fn(&T) -> bool, except: Option<&Arc<Signal>>) {
-        self.raise_among(.., is_touched, except);
+        let raised = self.entries.extract_if(.., |(topic, subscriber)| !subscriber.is(except) && is_touched(topic));
+        raised.for_each(|(_, subscriber)| subscriber.raise());
     }
 
     pub fn raise_all(&mut self) {
         self.raise_where(|_| true, None);
-    }
-
-    fn raise_among(
-        &mut self,
-        range: impl RangeBounds<(T, usize)>,
-        is_touched: impl Fn(&T) -> bool,
-        except: Option<&Arc<Signal>>,
-    ) {
-        let raised = self.signals.extract_if(range, |key, _| Some(key.1) != except.map(address) && is_touched(&key.0));
-        raised.filter_map(|(_, signal)| signal.upgrade()).for_each(|signal| signal.raise());
     }
 }
 
@@ -107,7 +141,7 @@ mod tests {
         let (mut subscribers, staying) = (Subscribers::default(), Signal::new());
         subscribers.add(0, &staying);
         (0..1000).for_each(|topic| subscribers.add(topic, &Signal::new()));
-        assert!(subscribers.signals.len() < 10);
+        assert!(subscribers.entries.len() < 10);
         subscribers.raise(0, None);
         assert!(staying.woken().now_or_never().is_some());
     }

@@ -11,8 +11,9 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{OptionFuture, join_all};
+use futures::future::{OptionFuture, join_all, select};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::{
     sync::watch,
     task::JoinHandle,
@@ -59,20 +60,20 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(1);
 /// The handle of the task. Dropping it stops the task.
 pub struct WorkloadReconciler {
     assignments: watch::Sender<Assignment>,
-    report: watch::Receiver<ClusterReport>,
+    report: Arc<Mutex<ClusterReport>>,
     handle: JoinHandle<()>,
 }
 
 impl WorkloadReconciler {
     pub fn start(host: Arc<dyn Host>, cluster: &str, assignment: Assignment) -> WorkloadReconciler {
-        let (assignments, given) = watch::channel(assignment);
-        let (sender, report) = watch::channel(ClusterReport::Pending);
+        let (assignments, mut given) = watch::channel(assignment);
+        let report = Arc::new(Mutex::new(ClusterReport::Pending));
         host.count_pending(1);
-        let worker = Worker {
+        let mut worker = Worker {
             host,
             cluster: cluster.into(),
             signal: Signal::new(),
-            report: sender,
+            report: report.clone(),
             conflicts: WriteConflicts::default(),
             undone: UndoneWrites::default(),
             clock: Reading::now(),
@@ -83,7 +84,9 @@ impl WorkloadReconciler {
             renewal: None,
             withdrawn_early: None,
         };
-        WorkloadReconciler { assignments, report, handle: tokio::spawn(worker.run(given)) }
+        // A future that took these as arguments would be larger by their size.
+        let handle = tokio::spawn(async move { worker.run(&mut given).await });
+        WorkloadReconciler { assignments, report, handle }
     }
 
     pub fn assign(&self, assignment: Assignment) {
@@ -97,7 +100,7 @@ impl WorkloadReconciler {
     }
 
     pub fn report(&self) -> ClusterReport {
-        self.report.borrow().clone()
+        self.report.lock().clone()
     }
 }
 
@@ -111,7 +114,7 @@ struct Worker {
     host: Arc<dyn Host>,
     cluster: String,
     signal: Arc<Signal>,
-    report: watch::Sender<ClusterReport>,
+    report: Arc<Mutex<ClusterReport>>,
     conflicts: WriteConflicts,
     undone: UndoneWrites,
     /// The clock reading from when no timer was last pending. A later jump of the system clock must not cut a drain
@@ -135,17 +138,15 @@ impl Drop for Worker {
 }
 
 impl Worker {
-    async fn run(mut self, mut assignments: watch::Receiver<Assignment>) {
+    async fn run(&mut self, assignments: &mut watch::Receiver<Assignment>) {
         let mut restarts = Restarts::default();
-        while let Err(failure) = restarts.catch(self.follow(&mut assignments)).await {
+        while let Err(failure) = restarts.catch(Box::pin(self.follow(assignments))).await {
             (self.conflicts, self.undone, self.lag) = Default::default();
             self.publish(ClusterReport::Unreachable(failure));
             let withdrawn_epoch = assignments.borrow().desired.withdrawn_epoch;
             // A rollback takes another path through the code, so it is tried at once.
-            tokio::select! {
-                () = restarts.pause() => {}
-                _ = async { assignments.wait_for(|new| new.desired.withdrawn_epoch != withdrawn_epoch).await.is_ok() } => {}
-            }
+            let withdrawn = assignments.wait_for(|new| new.desired.withdrawn_epoch != withdrawn_epoch);
+            select(Box::pin(restarts.pause()), Box::pin(withdrawn)).await;
         }
     }
 
@@ -177,15 +178,18 @@ impl Worker {
     }
 
     fn publish(&self, report: ClusterReport) {
-        if *self.report.borrow() != report {
-            if report == ClusterReport::Pending {
-                self.host.count_pending(1);
-            } else if self.report.borrow().eq(&ClusterReport::Pending) {
-                self.host.count_pending(-1);
-            }
-            self.report.send_replace(report);
-            self.host.report_changed();
+        let mut published = self.report.lock();
+        if *published == report {
+            return;
         }
+        if report == ClusterReport::Pending {
+            self.host.count_pending(1);
+        } else if *published == ClusterReport::Pending {
+            self.host.count_pending(-1);
+        }
+        *published = report;
+        drop(published);
+        self.host.report_changed();
     }
 
     /// Ends a follower's reconcile when it needs a write, or when a request has failed, as a follower's dry runs do.
@@ -233,7 +237,7 @@ impl Worker {
             }
         };
         let priority_of = |assignment: &Assignment| {
-            priority::to_reconcile(assignment.priority, &assignment.desired, &self.report.borrow())
+            priority::to_reconcile(assignment.priority, &assignment.desired, &self.report.lock())
         };
         let (queue, mut newer) = (priority_of(assignment), assignments.clone());
         let turns = match queue {
@@ -250,7 +254,7 @@ impl Worker {
             return AT_ONCE;
         }
         // The futures are boxed, so that thousands of waiting tasks use little memory.
-        if queue == Priority::FirstSync && *self.report.borrow() == ClusterReport::Pending {
+        if queue == Priority::FirstSync && *self.report.lock() == ClusterReport::Pending {
             Box::pin(self.read_ahead(assignment, &cluster)).await;
         }
         if let Break(next) = Box::pin(self.reconcile_until_stable(assignment, &cluster, karmada_api.as_deref())).await {
@@ -273,7 +277,7 @@ impl Worker {
 
     /// Whether the cluster has yet to report that its canary has no more traffic than `desired` gives it.
     fn may_have_traffic(&self, desired: &DesiredState) -> bool {
-        let ClusterReport::Reconciled(seen) = &*self.report.borrow() else { return true };
+        let ClusterReport::Reconciled(seen) = &*self.report.lock() else { return true };
         seen.desired.withdrawn_epoch != desired.withdrawn_epoch || seen.observed.share.exceeds(desired.share)
     }
 
@@ -321,7 +325,7 @@ impl Worker {
         let mut reader = Reader::new(cluster, &signal);
         let mut karmada = karmada_api.map(|karmada_api| Reader::new(karmada_api, &signal));
         let mut failed: Vec<(Write, Error)> = Vec::new();
-        let began = Instant::now();
+        let (began, mut cleanup_permit) = (Instant::now(), None);
         let (spec, desired) = (&*assignment.spec, &assignment.desired);
         for round in 0..MAX_RECONCILES {
             if round > 0 {
@@ -388,9 +392,18 @@ impl Worker {
                     if writes.iter().any(|write| write.moves_traffic) {
                         writes.retain(|write| !can_wait(write));
                         cluster.withdrawals().record(Instant::now());
-                    } else if writes.iter().all(can_wait) && cluster.withdrawals().wait_for_pause(began, &signal).await
-                    {
-                        continue;
+                    } else if cleanup_permit.is_none() && writes.iter().all(can_wait) {
+                        cleanup_permit = cluster.withdrawals().try_clean_up(began);
+                        if cleanup_permit.is_none() {
+                            // Thousands of rollbacks may wait here, so they keep no objects.
+                            drop((writes, outcome));
+                            reader.clear_parsed();
+                            tokio::select! {
+                                permit = cluster.withdrawals().clean_up(began) => cleanup_permit = permit,
+                                () = signal.woken() => {}
+                            }
+                            continue;
+                        }
                     }
                 }
                 let karmada_api = karmada_api.unwrap_or(cluster);

@@ -6,13 +6,13 @@ use serde_json::Value;
 use super::CLONE_LABEL;
 use tidegate_api::{
     ClusterSelector, Labels,
-    object::{Kind, Object, json::strings},
+    object::{Kind, json::strings},
 };
 
-/// The labels that `object`'s selector requires, in order. Returns `None` if it selects no pods at all. The cache keeps
+/// The labels that the selector in `spec` requires, in order. Returns `None` if it selects no pods at all. The cache keeps
 /// these for every Service, and a list is far smaller than a map.
-pub fn selected_labels(kind: Kind, object: &Object) -> Option<Box<[(String, String)]>> {
-    let selector = &object["spec"]["selector"];
+pub fn selected_labels(kind: Kind, spec: &Value) -> Option<Box<[(String, String)]>> {
+    let selector = &spec["selector"];
     let labels = match kind {
         Kind::Service => Some(strings(selector)).filter(|labels| !labels.is_empty()),
         Kind::Budget => selector.is_object().then(|| strings(&selector["matchLabels"])),

@@ -247,7 +247,9 @@ impl ClusterReader for Cluster {
     }
 
     fn selecting(&self, kind: Kind, _: &str, labels: &Labels) -> CacheResult<Vec<Shared>> {
-        self.read(kind, |one| !one.is_ours() && selected_labels(kind, one).is_some_and(|own| may_select(&own, labels)))
+        self.read(kind, |one| {
+            !one.is_ours() && selected_labels(kind, &one["spec"]).is_some_and(|own| may_select(&own, labels))
+        })
     }
 
     fn list(&self, kind: Kind, _: &str, labels: &Labels) -> CacheResult<Vec<Shared>> {
