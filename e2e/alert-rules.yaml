@@ -26,6 +26,9 @@ tests:
       - {series: 'tidegate_rollout_stalled{job="tidegate", namespace="n", name="well"}', values: 0x20}
       - {series: 'tidegate_cluster_ready{job="tidegate", namespace="n", name="lost"}', values: 0x20}
       - {series: 'tidegate_cluster_ready{job="tidegate", namespace="n", name="restarting"}', values: 1x17 0x2}
+      - {series: 'tidegate_cluster_agent_stopped{job="tidegate", namespace="n", name="unguarded"}', values: 1x20}
+      - {series: 'tidegate_cluster_token_expiring{job="tidegate", namespace="n", name="expiring"}', values: 1x20}
+      - {series: 'tidegate_cluster_token_expiring{job="tidegate", namespace="n", name="retried"}', values: 0x15 1x5}
       - {series: 'tidegate_member_writes_total{job="tidegate", result="error"}', values: 0+1x20}
       - {series: 'tidegate_alert_requests_total{job="tidegate", result="200"}', values: 0+1x20}
       - {series: 'tidegate_alert_requests_total{job="tidegate", result="401"}', values: 1x9 2x10}
@@ -37,5 +40,7 @@ tests:
           - {labels: '{alertname="TidegateRollbackIsStuck", name="stuck"}', value: 1}
           - {labels: '{alertname="TidegateRolloutIsStalled", name="stalled"}', value: 1}
           - {labels: '{alertname="TidegateClusterIsUnreachable", name="lost"}', value: 1}
+          - {labels: '{alertname="TidegateAgentHasStopped", name="unguarded"}', value: 1}
+          - {labels: '{alertname="TidegateTokenIsExpiring", name="expiring"}', value: 1}
           - {labels: '{alertname="TidegateWritesAreFailing"}', value: 1}
           - {labels: '{alertname="TidegateRefusesAlerts", result="401"}', value: 1}

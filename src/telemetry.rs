@@ -28,6 +28,8 @@ pub struct Telemetry {
     weight: Family<Labels, Gauge<f64, AtomicU64>>,
     stalled: Family<Labels, Gauge>,
     cluster_ready: Family<Labels, Gauge>,
+    agent_stopped: Family<Labels, Gauge>,
+    token_expiring: Family<Labels, Gauge>,
     /// These four are by namespace, as a histogram for each of a thousand rollouts would be too much to scrape.
     changes: Family<Labels, Counter>,
     change_failures: Family<Labels, Counter>,
@@ -40,6 +42,13 @@ pub struct Telemetry {
     pub checks: ResultCounter,
     pub member_writes: ResultCounter,
     pub alert_requests: ResultCounter,
+}
+
+#[derive(Clone, Copy)]
+pub struct ClusterHealth {
+    pub ready: bool,
+    pub agent_stopped: bool,
+    pub token_expiring: bool,
 }
 
 /// A counter by `result`.
@@ -88,6 +97,12 @@ impl Telemetry {
         registry.register("rollout_weight", "A Rollout's highest canary weight, in percent", all.weight.clone());
         registry.register("rollout_stalled", "1 if a Rollout needs someone to act", all.stalled.clone());
         registry.register("cluster_ready", "1 if an AttachedCluster answers", all.cluster_ready.clone());
+        registry.register("cluster_agent_stopped", "1 if a member's agent has stopped", all.agent_stopped.clone());
+        registry.register(
+            "cluster_token_expiring",
+            "1 if a member's token can't be renewed",
+            all.token_expiring.clone(),
+        );
         registry.register("releases", "Releases that have ended", all.releases.0.clone());
         registry.register("checks", "Measurements of one metric in one cluster", all.checks.0.clone());
         registry.register("member_writes", "Writes to member clusters", all.member_writes.0.clone());
@@ -170,8 +185,11 @@ impl Telemetry {
         }
     }
 
-    pub fn cluster(&self, namespace: &str, name: &str, ready: Option<bool>) {
-        set(&self.cluster_ready, &object(namespace, name), ready.map(i64::from));
+    pub fn cluster(&self, namespace: &str, name: &str, health: Option<ClusterHealth>) {
+        let labels = object(namespace, name);
+        set(&self.cluster_ready, &labels, health.map(|health| health.ready.into()));
+        set(&self.agent_stopped, &labels, health.map(|health| health.agent_stopped.into()));
+        set(&self.token_expiring, &labels, health.map(|health| health.token_expiring.into()));
     }
 
     pub fn encode(&self) -> String {

@@ -19,7 +19,7 @@ use super::labelled::{self, Objects};
 use tidegate_api::object::{Kind, Shared};
 use tidegate_cluster::{Backoff, Client, Cluster, Collection, Signal};
 use tidegate_reconcile::{
-    context::Write,
+    context::{OWNER, Write},
     fail_safe::{self, LABEL, LeaseName, Record},
 };
 
@@ -133,6 +133,9 @@ impl Hub {
         let Ok(found) = client.get(Kind::Lease, &lease.namespace, &lease.name).await else { return };
         let renewed = found.map(|found| found["spec"]["renewTime"].clone()).unwrap_or_default();
         if renewed != self.renewed && !renewed.is_null() {
+            if self.since.elapsed() >= limit {
+                tracing::info!(lease = lease.name, silent_seconds = self.since.elapsed().as_secs(), "the hub is back");
+            }
             *self = Hub { renewed, since: Instant::now(), attempts: HashMap::new() };
         }
         let Some(cluster) = cluster.filter(|_| self.since.elapsed() >= limit) else { return };
@@ -176,7 +179,8 @@ async fn perform(cluster: &Cluster, record: &Shared, writes: &[Write]) -> Result
         let (kind, object, purpose) = (write.kind.name(), write.object().name(), &write.purpose);
         match result {
             Ok(()) if write.moves_traffic => {
-                tracing::warn!(namespace = record.namespace(), kind, object, "the hub is lost; withdrew a canary");
+                let (namespace, rollout) = (record.namespace(), record.annotation(OWNER));
+                tracing::warn!(namespace, rollout, kind, object, "the hub is lost; withdrew a canary");
                 has_moved = true;
             }
             Err(error) if !error.is_stale() => return Err(format!("{kind} {object}: can't {purpose}: {error}")),

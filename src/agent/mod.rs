@@ -16,9 +16,7 @@ use tokio::{
 
 use crate::logging;
 use tidegate_cluster::{Backoff, Client, WriteLease};
-use tidegate_reconcile::fail_safe::AGENT_LEASE;
-
-pub const HEARTBEAT: Duration = Duration::from_secs(60);
+use tidegate_reconcile::fail_safe::heartbeat;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -57,12 +55,12 @@ pub async fn run(config: kube::Config, options: Options) -> Result<()> {
 /// starts while the agent is replaced is covered too.
 async fn announce(client: &Client, namespace: &str, seconds: u32) {
     let spec = json!({"holderIdentity": "tidegate-agent", "leaseDurationSeconds": (seconds > 0).then_some(seconds)});
-    let mut backoff = Backoff::new(Duration::from_secs(1), HEARTBEAT);
+    let mut backoff = Backoff::new(Duration::from_secs(1), heartbeat::INTERVAL);
     loop {
-        match client.renew_lease(namespace, AGENT_LEASE, spec.clone()).await {
+        match client.renew_lease(namespace, heartbeat::LEASE, spec.clone()).await {
             Ok(()) => {
                 backoff.reset();
-                sleep(HEARTBEAT).await;
+                sleep(heartbeat::INTERVAL).await;
             }
             Err(error) => {
                 tracing::warn!(%error, "can't write the Lease by which a hub finds this agent; run `tidegate join` again");

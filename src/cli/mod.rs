@@ -178,7 +178,8 @@ pub fn run() -> ExitCode {
 
 fn execute(arguments: Arguments) -> ExitCode {
     // Each thread has its own heap, so limit the threads to save memory on a node with many cores.
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
+    let most = if matches!(arguments.action, Action::Agent(_)) { 1 } else { 4 };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(most);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let outcome = runtime.context("cannot start threads").and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(arguments));

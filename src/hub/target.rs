@@ -69,6 +69,9 @@ impl Target {
             .map_err(|error| anyhow!("Application {own} can't be read: {error}; name its Rollout instead"))?;
         let name = self.choose(spec.rollouts(own).map(|(_, name, _)| name).collect())?;
         let rollout = match hub.get::<Rollout>(&name).await {
+            Err(Failure::Absent(_)) if application["metadata"]["deletionTimestamp"].is_string() => {
+                bail!("Application {own} is being deleted, and its Rollout has gone; its conditions say what is left")
+            }
             Err(Failure::Absent(_)) => {
                 let remedy = "check that the controller runs, and the Application's conditions";
                 return Ok(Found::NotYet(format!("Application {own} has no Rollout {name} yet; {remedy}")));

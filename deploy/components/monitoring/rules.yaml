@@ -38,6 +38,20 @@ spec:
           annotations:
             summary: "The member {{ $labels.namespace }}/{{ $labels.name }} does not answer, and holds its wave."
             description: "Run: tidegate doctor -n {{ $labels.namespace }}"
+        - alert: TidegateAgentHasStopped
+          expr: max by (namespace, name) (tidegate_cluster_agent_stopped{job="tidegate"}) == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "The agent of {{ $labels.namespace }}/{{ $labels.name }} has stopped, so it withdraws no canary."
+            description: "Run: tidegate doctor -n {{ $labels.namespace }}"
+        - alert: TidegateTokenIsExpiring
+          expr: max by (namespace, name) (tidegate_cluster_token_expiring{job="tidegate"}) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "The token for the member {{ $labels.namespace }}/{{ $labels.name }} can't be renewed."
+            description: "Run: tidegate doctor -n {{ $labels.namespace }}"
         - alert: TidegateWritesAreFailing
           expr: sum(rate(tidegate_member_writes_total{job="tidegate", result="error"}[5m])) > 0
           for: 15m

@@ -110,7 +110,12 @@ async fn crowd(rig: &Rig, crowd: &[App], probes: &[App]) -> Result<()> {
 
     let began = Instant::now();
     crowd.iter().try_for_each(|&app| rig.abort(app).map(drop))?;
+    let mut withdrawn = Duration::ZERO;
+    for &app in crowd {
+        withdrawn = withdrawn.max(until_withdrawn(app, &rig.members, began).await?);
+    }
     rig.until_phase(crowd, "RolledBack").await?;
-    row("Aborting those all at once, to the end of every rollback", format!("{:.0} s", began.elapsed().as_secs_f64()));
+    let [withdrawn, ended] = [withdrawn, began.elapsed()].map(|time| time.as_secs_f64());
+    row("Aborting those all at once", format!("{withdrawn:.1} s to weight 0, and {ended:.0} s to the end of all"));
     Ok(())
 }

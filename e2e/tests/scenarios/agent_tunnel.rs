@@ -45,7 +45,8 @@ async fn a_member_behind_nat_is_adopted_released_rolled_back_withdrawn_and_remov
     stage.until(hub, "AttachedCluster", "ap-1", "the controller to fail to dial it", is_unreachable).await?;
     terminal.refused(&format!("{join} --agent"), &["has no agent yet", "charts/tidegate-agent"]).await?;
     let agent = stage.agent(member, 20).await?;
-    terminal.expect(&format!("{join} --agent"), 0, &["once its agent connects"]).await?;
+    let switched = ["once its agent connects", "earlier token for all of ap-1 stays valid"];
+    terminal.expect(&format!("{join} --agent"), 0, &switched).await?;
     until_log(&agent, "a tunnel is open", 2).await?;
     let again = terminal.run(join).await?;
     ensure!(again.contains("through its agent") && !again.contains("created") && !again.contains("updated"), "{again}");
@@ -90,6 +91,9 @@ async fn a_member_behind_nat_is_adopted_released_rolled_back_withdrawn_and_remov
     let link = member.list("Secret", SYSTEM, "tidegate.dev/hub-link=tunnel").await?.remove(0);
     member.patch("Secret", SYSTEM, name(&link), json!({"data": {"tls.crt": null, "tls.key": null}})).await?;
     until_log(&agent, "its token was used or replaced", 1).await?;
+    // This client discovers the API first, as Flux does.
+    let discover = format!("{kubectl} --cache-dir '' --request-timeout 10s api-versions");
+    terminal.refused(&discover, &["its agent is not connected"]).await?;
     terminal.run(join).await?;
     stage.set_image(V2).await?;
     remove(&stage).await?;

@@ -42,7 +42,9 @@ async fn a_new_leader_keeps_the_canary_and_with_none_it_is_withdrawn_until_the_s
     let waited = Timestamp::now().duration_since(last_renewal(&stage).await?);
     ensure!(waited.as_secs() >= LIMIT.into(), "the agent acted after {waited:#}");
     eventually("the proxies to follow", PATIENCE, || traffic.expect_only(V1)).await?;
-    expect_words(&agent.log(), &["withdrew a canary"])?;
+    expect_words(&agent.log(), &["withdrew a canary", "fail-safe/shop"])?;
+    let doctor = stage.run(&["doctor", "shop", "-o", "json"]).await?;
+    expect_words(&String::from_utf8(doctor.stdout)?, &["its agent withdrew the canary"])?;
 
     let _controller = stage.controller(&[]).await?;
     until_warning(&stage, "FailSafe", &["the agent in us-1", "step at 50% starts again"]).await?;
@@ -86,4 +88,20 @@ async fn a_propagated_route_is_withdrawn_while_karmada_is_down_and_the_hub_takes
     stage.until_phase(1, "Succeeded").await?;
     traffic.expect_only(V2).await?;
     traffic.expect_no_loss(None)
+}
+
+#[tokio::test]
+async fn an_agent_that_has_stopped_shows_in_a_condition_and_a_metric() -> Result<()> {
+    let stage = stage("stopped-agent", &["us-1"]).await?;
+    let spec = json!({"leaseDurationSeconds": 120, "renewTime": "2020-01-01T00:00:00.000000Z"});
+    let metadata = json!({"name": "tidegate-agent"});
+    let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
+    stage.apply_to_members(&[lease]).await?;
+    let controller = stage.controller(&[]).await?;
+    let has_stopped =
+        |live: &Value| text(&condition(&live["status"], "AgentStopped")["message"]).contains("2020-01-01");
+    stage.until(stage.hub(), "AttachedCluster", "us-1", "the agent to be missed", has_stopped).await?;
+    let metrics = scrape(&controller).await?;
+    let series = |name, value| format!("tidegate_cluster_{name}{{namespace=\"stopped-agent\",name=\"us-1\"}} {value}");
+    expect_words(&metrics, &[&series("agent_stopped", 1), &series("token_expiring", 0), &series("ready", 1)])
 }

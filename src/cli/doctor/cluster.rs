@@ -13,6 +13,7 @@ use super::{
 use crate::{cli::member, controller::inspect::Inspection};
 use tidegate_api::{
     HUB, Note, Reason, RolloutSpec, RoutingProvider,
+    access::Connection,
     object::{Kind, Object},
     state::ObservedState,
     validate::one_of,
@@ -21,6 +22,7 @@ use tidegate_cluster::{Cluster, Reader, providers::inventory};
 use tidegate_reconcile::{
     context::{CacheResult, ClusterContext, ClusterReader, Outcome},
     delivery::injection::has_sidecars,
+    fail_safe,
     traffic::{self, InstalledIf},
     workload,
 };
@@ -37,10 +39,12 @@ pub struct ClusterCheck<'a> {
 impl ClusterCheck<'_> {
     pub async fn run(&self, name: &str) -> (Row, Option<Found>) {
         let mut row = Row::new(name);
-        if let Some(secret) = self.inspection.kubeconfig_secret(name).await {
-            credentials::check_token(&secret, Timestamp::now(), &mut row);
+        let secret = self.inspection.kubeconfig_secret(name).await;
+        if let Some(secret) = &secret {
+            credentials::check_token(secret, Timestamp::now(), &mut row);
         }
-        let Some(cluster) = self.reach(&mut row).await else { return (row, None) };
+        let has_tunnel = secret.is_some_and(|secret| Connection::of(&secret) == Some(Connection::Agent));
+        let Some(cluster) = self.reach(has_tunnel, &mut row).await else { return (row, None) };
         // On the hub these are the user's credentials, which say nothing about the controller's.
         if name != HUB {
             self.permissions(&cluster, &mut row).await;
@@ -57,7 +61,7 @@ impl ClusterCheck<'_> {
         (row, found)
     }
 
-    async fn reach(&self, row: &mut Row) -> Option<std::sync::Arc<Cluster>> {
+    async fn reach(&self, has_tunnel: bool, row: &mut Row) -> Option<std::sync::Arc<Cluster>> {
         let cluster = match self.inspection.connect(&row.name).await {
             Ok(cluster) => cluster,
             Err(why) => {
@@ -71,6 +75,16 @@ impl ClusterCheck<'_> {
             return Some(cluster);
         };
         let remedy = match (error.code(), self.inspection.is_reached(&row.name).await) {
+            (None, _) if has_tunnel => {
+                let message = format!("the controller doesn't answer at {}: {error}", cluster.client().address());
+                let remedy = "check agents.address in the chart, and after changing it run `tidegate join` again";
+                row.fail(Column::Reachable, &message, remedy);
+                return None;
+            }
+            (Some(502), Some(Err(why))) if has_tunnel => {
+                row.fail(Column::Reachable, &why, "check that the cluster is up, and that its agent can reach the hub");
+                return None;
+            }
             (Some(401), _) => "its token is no longer valid, so run `tidegate join` for it again",
             (Some(502), _) => "check that the cluster is up, and that its agent runs and can reach the hub",
             (_, Some(Ok(true))) => "the controller last found it ready, so try from a machine on the hub's network",
@@ -129,7 +143,7 @@ impl ClusterCheck<'_> {
     async fn workload_and_router(&self, cluster: &Cluster, row: &mut Row) {
         let Inspection { spec, owner, namespace, .. } = self.inspection;
         let desired = &self.inspection.desired(&row.name);
-        let look = |reader: &Reader| -> CacheResult<(ObservedState, ObservedState)> {
+        let look = |reader: &Reader| -> CacheResult<(ObservedState, ObservedState, Option<Timestamp>)> {
             let ctx = ClusterContext { reader, spec, owner, namespace, desired, now: Timestamp::now() };
             // The router can be checked before the workload exists.
             let live = ctx.get(ctx.kind(), ctx.workload())?.unwrap_or_else(|| Object(Value::Null).into());
@@ -143,10 +157,18 @@ impl ClusterCheck<'_> {
             {
                 traffic::are_accepted(&ctx, router, &service, &mut routed);
             }
-            Ok((routed.observed, reconciled))
+            Ok((routed.observed, reconciled, fail_safe::withdrawn_at(&ctx).ok().flatten()))
         };
         match member::read(cluster, look).await {
-            Ok((router, reconciled)) => add_findings(spec, &router, &reconciled, row),
+            Ok((router, reconciled, withdrawn_at)) => {
+                add_findings(spec, &router, &reconciled, row);
+                if let Some(time) = withdrawn_at {
+                    let message = format!("its agent withdrew the canary at {time:.0}, as the hub was lost");
+                    let remedy =
+                        "the step starts again when the hub is back, so run `tidegate abort` if the canary is bad";
+                    row.warn(Column::Workload, &message, remedy);
+                }
+            }
             Err(why) => row.fail(Column::Workload, &why, READ_FAILED_REMEDY),
         }
     }

@@ -2,17 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::report::{Column, Row};
-use crate::agent::HEARTBEAT;
+use super::report::{Column, Finding, Grade, Row};
 use tidegate_api::{
     access::{Connection, EXPIRES_AT, RENEW_AT},
-    object::{
-        Kind, Object,
-        json::{count, text},
-    },
+    object::{Kind, Object, json::count},
 };
 use tidegate_cluster::Client;
-use tidegate_reconcile::fail_safe::AGENT_LEASE;
+use tidegate_reconcile::fail_safe::heartbeat;
 
 /// Room for clocks that differ.
 const SLACK: SignedDuration = SignedDuration::from_mins(5);
@@ -30,18 +26,14 @@ pub fn check_token(secret: &Object, now: Timestamp, row: &mut Row) {
 
 /// `takeover_seconds` is the controller's `--lease-seconds`.
 pub async fn check_agent(member: &Client, (namespace, takeover_seconds): (&str, u32), row: &mut Row) {
-    let Ok(Some(lease)) = member.get(Kind::Lease, namespace, AGENT_LEASE).await else { return };
+    let Ok(Some(lease)) = member.get(Kind::Lease, namespace, heartbeat::LEASE).await else { return };
     let (limit, least) = (count(&lease["spec"]["leaseDurationSeconds"]), takeover_seconds * 2);
     if (1..least).contains(&limit) {
         let message = format!("its agent acts after {limit} s, so a change of leader may withdraw its canaries");
         row.warn(Column::Reachable, &message, &format!("raise the agent's --fail-safe-seconds to at least {least}"));
     }
-    let Ok(seen) = text(&lease["spec"]["renewTime"]).parse::<Timestamp>() else { return };
-    if Timestamp::now().duration_since(seen).as_secs() > HEARTBEAT.as_secs() as i64 + SLACK.as_secs() {
-        let message = format!("its agent was last seen at {seen:.0}, so nothing withdraws a canary if the hub is lost");
-        let remedy =
-            format!("start the agent, or if you have removed it, delete Lease {namespace}/{AGENT_LEASE} there");
-        row.warn(Column::Reachable, &message, &remedy);
+    if let Some(fault) = heartbeat::fault(&lease, Timestamp::now()) {
+        row.add(Finding::of(Some(Column::Reachable), Grade::Warning, &fault.to_message(), "start the agent"));
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::store::named;
 use crate::cli::member;
 use tidegate_api::object::{Object, json::items, name};
-use tidegate_reconcile::fail_safe::AGENT_LEASE;
+use tidegate_reconcile::fail_safe::heartbeat;
 
 /// The namespace of the account, and of the agent.
 pub const SYSTEM: &str = "tidegate-system";
@@ -118,7 +118,7 @@ impl Account {
         let rule = |group, resource, verb, name| json!({"apiGroups": [group], "resources": [resource], "verbs": [verb], "resourceNames": [name]});
         let rules = [
             rule("", "serviceaccounts/token", "create", &*self.name),
-            rule("coordination.k8s.io", "leases", "get", AGENT_LEASE),
+            rule("coordination.k8s.io", "leases", "get", heartbeat::LEASE),
         ];
         role.set(&["rules"], rules.to_vec());
         let cluster_wide = match self.is_tenant {

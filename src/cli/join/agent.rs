@@ -23,7 +23,7 @@ use tidegate_cluster::{
     kubeconfig,
     tunnel::{self, HUB_NAME, KeyPair},
 };
-use tidegate_reconcile::fail_safe::AGENT_LEASE;
+use tidegate_reconcile::fail_safe::heartbeat;
 
 /// How long the controller may take to say where it accepts agents.
 const CONTROLLER_DEADLINE: Duration = Duration::from_secs(20);
@@ -56,8 +56,14 @@ pub async fn unlink(store: &Store, member: &Member<'_>, log: &mut Log) -> Result
 
 /// Fails if a member that the hub dials now would be out of reach when it matters. The hub stops dialling at once.
 pub async fn check_switch(hub: &Hub, store: &Store, member: &Member<'_>, install_advice: &str) -> Result<()> {
-    if store.get(&Object::new(Kind::Lease, SYSTEM, AGENT_LEASE)).await?.is_none() {
+    let Some(lease) = store.get(&Object::new(Kind::Lease, SYSTEM, heartbeat::LEASE)).await? else {
         bail!("{} has no agent yet, and the hub would lose it; run this again after {install_advice}", member.name);
+    };
+    if heartbeat::fault(&lease, Timestamp::now()).is_some() {
+        bail!(
+            "the agent in {} has stopped, and the hub would lose it; start the agent, and run this again",
+            member.name
+        );
     }
     let rollouts = hub.list::<Rollout>(Some(member.namespace), None).await?.into_iter();
     let has_canary = |rollout: &Snapshot| rollout.status.cluster(member.name).is_some_and(|own| own.canary.is_some());

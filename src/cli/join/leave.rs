@@ -35,7 +35,7 @@ use tidegate_api::{
     some_of,
 };
 use tidegate_cluster::Cluster;
-use tidegate_reconcile::{context::is_claimed, delivery, fail_safe::AGENT_LEASE, workload};
+use tidegate_reconcile::{context::is_claimed, delivery, fail_safe::heartbeat, workload};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -308,9 +308,9 @@ async fn remove_role(hub: &Hub, hub_store: &Store, member: &Store, log: &mut Log
     for object in objects.into_iter().chain(guards::validating()?.objects).chain(mutating) {
         log.add(member, &object, member.delete(&object).await?)?;
     }
-    if member.get(&Object::new(Kind::Lease, SYSTEM, AGENT_LEASE)).await?.is_some() {
+    if member.get(&Object::new(Kind::Lease, SYSTEM, heartbeat::LEASE)).await?.is_some() {
         output::remark(format!("the agent in {} has lost its account; uninstall it", member.place));
-        member.delete(&Object::new(Kind::Lease, SYSTEM, AGENT_LEASE)).await?;
+        member.delete(&Object::new(Kind::Lease, SYSTEM, heartbeat::LEASE)).await?;
     }
     Ok(())
 }

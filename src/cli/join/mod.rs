@@ -211,6 +211,9 @@ pub async fn run(options: &Options, connection: &Connection, format: Option<Form
     if how != access::Connection::PermanentToken {
         warnings.extend(old_token(&member_store, &options.context, Account::for_cluster(is_hub)).await?);
     }
+    if how == access::Connection::Agent || account.is_tenant {
+        warnings.extend(earlier.as_ref().and_then(|earlier| replaced_token(name, earlier)));
+    }
     warnings.iter().for_each(|why| output::remark(format!("warning: {why}")));
     let data =
         json!({"name": name, "namespace": member.namespace, "fleet": fleet, "server": server, "steps": log.steps});
@@ -259,6 +262,18 @@ async fn old_token(member: &Store, context: &str, account: Account) -> Result<Op
             secret.name()
         )
     }))
+}
+
+/// A warning if `earlier`, the hub's Secret, had a renewed token for the whole cluster. The account is not deleted,
+/// because an agent or another namespace may use it.
+fn replaced_token(name: &str, earlier: &Object) -> Option<String> {
+    let was_renewed = access::Connection::of(earlier) == Some(access::Connection::RenewedToken);
+    let end = earlier.time(access::EXPIRES_AT).filter(|_| was_renewed && access::namespaces(earlier).is_empty())?;
+    Some(format!(
+        "the hub's earlier token for all of {name} stays valid until {end:.0}, in any backup of the hub; to revoke it, \
+         delete the service account {} there, run `join` again from each namespace, and restart the agent if there is one",
+        earlier.annotation(access::SERVICE_ACCOUNT)?
+    ))
 }
 
 /// Creates the namespace only if it is known to be missing. A user who is confined to a namespace can't read the

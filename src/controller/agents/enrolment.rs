@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use tidegate_api::{
+    Message,
     access::{AGENT_KEY, AGENT_TOKEN, AGENT_TOKEN_EXPIRES, Connection},
     object::Object,
 };
@@ -42,6 +43,23 @@ pub fn admit(cluster: Option<&Object>, key: &str, token: Option<&str>, now: Time
     Admission::Enrol(enrolled)
 }
 
+/// Why the agent of `cluster` can't be connected, if the hub knows.
+pub fn obstacle(cluster: &Object, now: Timestamp) -> Option<Message> {
+    let has_key = cluster.annotation(AGENT_KEY).is_some_and(|key| !key.is_empty());
+    if has_key || Connection::of(cluster) != Some(Connection::Agent) {
+        return None;
+    }
+    let join_again = "run `tidegate join --agent` again";
+    Some(match cluster.time(AGENT_TOKEN_EXPIRES) {
+        None => Message::new("its agent has no key on the hub, as after a revocation", join_again),
+        Some(end) if now >= end => Message::new(format!("its agent's token expired unused at {end:.0}"), join_again),
+        Some(end) => Message::new(
+            format!("its agent has yet to connect, and has until {end:.0}"),
+            "install the agent, or read its log",
+        ),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::SignedDuration;
@@ -58,6 +76,19 @@ mod tests {
         cluster.annotate(AGENT_TOKEN, Some(fingerprint(token.as_bytes())));
         cluster.annotate(AGENT_TOKEN_EXPIRES, Some(NOW + SignedDuration::from_hours(1)));
         cluster
+    }
+
+    #[test]
+    fn the_hub_says_why_an_agent_has_no_key() {
+        let why = |cluster: &Object, hours| {
+            obstacle(cluster, NOW + SignedDuration::from_hours(hours)).map(|why| why.to_string()).unwrap_or_default()
+        };
+        let Admission::Enrol(mut enrolled) = admit(Some(&invited("eu")), "first", Some("eu"), NOW) else { panic!() };
+        assert!(why(&invited("eu"), 0).contains("has yet to connect"));
+        assert!(why(&invited("eu"), 1).contains("expired"));
+        assert_eq!(why(&enrolled, 1), "");
+        enrolled.unannotate(AGENT_KEY);
+        assert!(why(&enrolled, 1).contains("revocation"));
     }
 
     #[test]

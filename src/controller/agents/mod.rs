@@ -1,6 +1,6 @@
 //! The port to which members' agents connect. Every replica serves it, because followers watch the members too.
 
-mod enrolment;
+pub mod enrolment;
 pub mod proxy;
 mod routes;
 

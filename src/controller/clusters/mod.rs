@@ -2,6 +2,7 @@
 //! have their own controllers, so they are only read.
 
 mod access;
+mod agent;
 pub mod profiles;
 mod tokens;
 
@@ -15,11 +16,16 @@ use tokio::task::JoinSet;
 
 use super::{
     Context,
+    agents::enrolment,
     supervisor::{self, AT_ONCE, Next, Reconciler, Task, parse},
 };
+use crate::telemetry::ClusterHealth;
 use access::Access;
+use agent::AgentCheck;
 use tidegate_api::{
-    AttachedClusterStatus, Message, Note, Reason, StoredStatus, conditions,
+    AttachedClusterStatus, Message, Note, Reason, StoredStatus,
+    access::AGENT_TOKEN_EXPIRES,
+    conditions,
     object::{Kind, Shared},
     some_of,
 };
@@ -47,6 +53,8 @@ pub struct ClusterReconciler {
     /// still needs it.
     last_good: Option<Access>,
     tokens: Tokens,
+    /// It starts once the current connection has answered the leader.
+    agent: Option<AgentCheck>,
     /// What we last changed `status.ready` to, and when.
     asserted: Option<(bool, Instant)>,
 }
@@ -73,7 +81,14 @@ impl Reconciler for ClusterReconciler {
     const IN_EVERY_SHARD: bool = true;
 
     fn new(task: Task) -> Self {
-        ClusterReconciler { task, current: None, last_good: None, tokens: Tokens::default(), asserted: None }
+        ClusterReconciler {
+            task,
+            current: None,
+            last_good: None,
+            tokens: Tokens::default(),
+            agent: None,
+            asserted: None,
+        }
     }
 
     async fn reconcile(&mut self, object: &Shared) -> Result<Next, Error> {
@@ -111,13 +126,24 @@ impl Reconciler for ClusterReconciler {
         if users.as_ref().is_some_and(|users| users.as_ref().is_ok_and(Vec::is_empty)) {
             return self.task.set_finalizer(object, false).await.map(|_| None);
         }
-        let next = [users.is_some().then_some(Duration::from_millis(500)), rerun, renew].into_iter().flatten().min();
+        let now = Timestamp::now();
+        let expiry = object.time(AGENT_TOKEN_EXPIRES).and_then(|end| Duration::try_from(end.duration_since(now)).ok());
+        let next =
+            [users.is_some().then_some(Duration::from_millis(500)), rerun, renew, expiry].into_iter().flatten().min();
 
         let Some((_, connection)) = &self.current else { return Ok(next) };
         let Ok(fault) = fault(connection, &self.task) else { return Ok(next) };
+        let known_cause = enrolment::obstacle(object, now).map(|why| Note::new(Reason::Unreachable, why));
+        let fault = fault.map(|fault| known_cause.filter(|_| fault.reason == Reason::Unreachable).unwrap_or(fault));
         let ready = fault.is_none();
+        if let (Connection::Open(member), true) = (connection, ready && self.task.kind != Kind::Fleet) {
+            self.agent.get_or_insert_with(|| AgentCheck::start(self.task.clone(), member.client().clone()));
+        }
+        let (agent_fault, token_fault) = (self.agent.as_ref().and_then(AgentCheck::fault), self.tokens.fault());
         if self.task.kind != Kind::Fleet {
-            self.task.context.telemetry.cluster(&self.task.namespace, &self.task.name, Some(ready));
+            let health =
+                ClusterHealth { ready, agent_stopped: agent_fault.is_some(), token_expiring: token_fault.is_some() };
+            self.task.context.telemetry.cluster(&self.task.namespace, &self.task.name, Some(health));
         }
         if !is_ours {
             return Ok(next);
@@ -129,9 +155,10 @@ impl Reconciler for ClusterReconciler {
             _ => None,
         };
         wanted.extend(waiting.map(|message| ("HandingBack", true, Note::new(Reason::HandingBack, message))));
-        wanted.extend(self.tokens.fault().map(|fault| ("TokenExpiring", true, fault)));
+        wanted.extend(token_fault.map(|fault| ("TokenExpiring", true, fault)));
+        wanted.extend(agent_fault.map(|fault| ("AgentStopped", true, fault)));
         let before: AttachedClusterStatus = parse(object, "status").unwrap_or_default();
-        let conditions = conditions(&before.conditions, wanted, object.generation(), Timestamp::now());
+        let conditions = conditions(&before.conditions, wanted, object.generation(), now);
         let disputed = self.asserted.filter(|(said, _)| *said == ready && before.ready != ready);
         if let Some(rest) = disputed.and_then(|(_, at)| REWRITE_READY_AFTER.checked_sub(at.elapsed())) {
             return Ok(Some(next.map_or(rest, |next| next.min(rest))));
@@ -183,7 +210,7 @@ impl ClusterReconciler {
             Err(why) => Connection::Broken(why.clone()),
         };
         self.publish(connection.clone());
-        self.current = Some((credentials, connection));
+        (self.current, self.agent) = (Some((credentials, connection)), None);
     }
 
     fn publish(&self, connection: Connection) {

@@ -17,14 +17,40 @@ impl Packed {
     }
 
     pub fn from_text(text: &str) -> Packed {
-        // The result is copied, because an allocator may keep the whole of a buffer that is shrunk.
-        Packed(compress_prepend_size_with_dict(text.as_bytes(), PHRASES).as_slice().into())
+        Packed(compress(text, PHRASES))
+    }
+
+    /// In bytes.
+    pub fn size(&self) -> usize {
+        self.0.len()
     }
 
     pub fn unpack(&self) -> Option<Shared> {
-        let text = decompress_size_prepended_with_dict(&self.0, PHRASES).ok()?;
-        Some(Object(json::parse(&text).ok()?).into())
+        parse(&self.text()?)
     }
+
+    /// Compresses `text` with this object as the dictionary. The result is small if the two are alike.
+    pub fn difference_to(&self, text: &str) -> Box<[u8]> {
+        compress(text, &self.text().unwrap_or_default())
+    }
+
+    /// The object for which [`Packed::difference_to`] returned `difference`.
+    pub fn unpack_with(&self, difference: &[u8]) -> Option<Shared> {
+        parse(&decompress_size_prepended_with_dict(difference, &self.text()?).ok()?)
+    }
+
+    fn text(&self) -> Option<Vec<u8>> {
+        decompress_size_prepended_with_dict(&self.0, PHRASES).ok()
+    }
+}
+
+fn compress(text: &str, dictionary: &[u8]) -> Box<[u8]> {
+    // The result is copied, because an allocator may keep the whole of a buffer that is shrunk.
+    compress_prepend_size_with_dict(text.as_bytes(), dictionary).as_slice().into()
+}
+
+fn parse(text: &[u8]) -> Option<Shared> {
+    Some(Object(json::parse(text).ok()?).into())
 }
 
 #[cfg(test)]
@@ -41,7 +67,11 @@ mod tests {
             object.set(&["data"], data);
             let packed = Packed::new(&object);
             assert_eq!(packed.unpack().as_deref(), Some(&object));
-            assert!(packed.0.len() < object.to_string().len());
+            assert!(packed.size() < object.to_string().len());
+            // The large one is longer than a dictionary can be.
+            for base in [Packed::from_text("{}"), packed] {
+                assert_eq!(base.unpack_with(&base.difference_to(&object.to_string())).as_deref(), Some(&object));
+            }
         }
     }
 }

@@ -468,6 +468,9 @@ reasons! {
     /// A cluster's agent withdrew the canary, because the hub stopped renewing its Lease there. The step starts again
     /// in the whole wave. Find out why the controller, the hub or the network between them was down.
     FailSafe => Warning,
+    /// A member's agent has not renewed its Lease for 3 minutes. Releases go on, but nothing withdraws a canary there if
+    /// the hub is lost. Start the agent, or delete its Lease if you have removed it.
+    AgentStopped => Warning,
     /// The token for a member is due to be replaced, and that has failed. It is tried again each minute. Fix the cause
     /// in the message before the token expires, or run `join` again.
     TokenNotRenewed => Warning,

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::{
     item::{self, Item},
+    key::Key,
     signal::{Signal, Subscribers},
 };
 use tidegate_api::object::{Kind, Object, SplitObject, Watch};
@@ -32,9 +33,6 @@ pub enum Side {
 }
 
 pub type StoreId = (Kind, Side);
-
-/// Namespace and name.
-pub type Key = (String, String);
 
 /// Whether the watch delivers full objects. The users' objects are needed in full if they are looked up by what they
 /// refer to.
@@ -91,10 +89,6 @@ pub fn parse_version(text: &str) -> u64 {
     text.parse().unwrap_or(0)
 }
 
-pub fn key(object: &Object) -> Key {
-    (object.namespace().into(), object.name().into())
-}
-
 #[derive(Default)]
 pub struct Store {
     pub state: StoreState,
@@ -117,8 +111,9 @@ impl Store {
 
     /// The items in `namespace`, or all if it is empty.
     pub fn items(&self, namespace: &str) -> impl Iterator<Item = (&Key, &Item)> {
-        let from = self.items.range((namespace.to_owned(), String::new())..);
-        from.take_while(move |(key, _)| namespace.is_empty() || key.0 == namespace).filter(|(_, item)| !item.gone)
+        let [first, end] = Key::bounds(namespace);
+        let items = if namespace.is_empty() { self.items.range(..) } else { self.items.range(first..end) };
+        items.filter(|(_, item)| !item.gone)
     }
 }
 
@@ -205,7 +200,7 @@ impl Cache {
     /// Applies a watch event.
     pub fn observe(&mut self, id: StoreId, object: SplitObject, deleted: bool) {
         let Some(store) = self.stores.get_mut(&id) else { return };
-        let key = item::key_of(&object);
+        let key = Key::of_split(&object);
         store.version = item::version_of(&object);
         if deleted {
             store.last_deletion = Some((key.clone(), store.version));
@@ -218,13 +213,14 @@ impl Cache {
         {
             return;
         }
-        self.replace(id, key, (!deleted).then(|| Item::new(id, object, is_whole(id))), None);
+        let item = (!deleted).then(|| Item::new(id, &key, object, is_whole(id)));
+        self.replace(id, key, item, None);
     }
 
     /// Stores the response to a request, and wakes every subscriber except `asker`. With `fetched`, the full object is
     /// kept even if the watch delivers only metadata.
     pub fn record(&mut self, kind: Kind, object: &Object, fetched: bool, asker: &Arc<Signal>) {
-        let key = key(object);
+        let key = Key::of(object);
         let ours = object.is_ours() && kind.is_created();
         let [id, other] =
             if ours { [Side::Ours, Side::Theirs] } else { [Side::Theirs, Side::Ours] }.map(|side| (kind, side));
@@ -232,7 +228,7 @@ impl Cache {
         let Some(store) = self.stores.get_mut(&id) else { return };
         let text = serde_json::to_string(&object.0).unwrap_or_default();
         let Ok(object) = SplitObject::new(&text) else { return };
-        let item = Item::new(id, object, fetched || !ours || is_whole(id));
+        let item = Item::new(id, &key, object, fetched || !ours || is_whole(id));
         let known = store.items.get(&key);
         let fills_in = known.is_some_and(|old| old.version == item.version && !old.gone);
         if fills_in {
@@ -275,11 +271,11 @@ impl Cache {
         let versions = [old.as_ref(), new.as_ref().filter(|new| !new.gone)];
         let mut touched = vec![Interest::Named(kind, key.clone())];
         let workloads = versions.iter().flatten().filter_map(|item| item.workload.as_deref());
-        touched.extend(workloads.map(|workload| Interest::Owned(kind, (key.0.clone(), workload.into()))));
-        for selected in versions.iter().flatten().filter_map(|item| item.selected.as_ref()) {
+        touched.extend(workloads.map(|workload| Interest::Owned(kind, Key::new(key.namespace(), workload))));
+        for selected in versions.iter().flatten().filter_map(|item| item.selected()) {
             // A reader whose pods match this selector has subscribed to every label in it, so raising one is enough.
             let label = selected.iter().find(|(key, _)| key == CLONE_LABEL).or(selected.last()).cloned();
-            touched.push(Interest::Selecting(kind, key.0.clone(), label));
+            touched.push(Interest::Selecting(kind, key.namespace().into(), label));
         }
         if versions[0].is_some() != versions[1].is_some() {
             touched.push(Interest::Keys(kind));
@@ -314,7 +310,7 @@ mod tests {
     }
 
     fn known(cache: &Cache) -> u64 {
-        cache.version_of(ID.0, &key(&routes(0)))
+        cache.version_of(ID.0, &Key::of(&routes(0)))
     }
 
     fn cache() -> (Cache, Arc<Signal>) {
@@ -327,7 +323,7 @@ mod tests {
         cache.record(ID.0, &routes(7), false, &us);
         cache.observe(ID, split(&routes(5).to_string()), false);
         assert_eq!(known(&cache), 7);
-        cache.record_absence(ID.0, &key(&routes(0)), 7, &us);
+        cache.record_absence(ID.0, &Key::of(&routes(0)), 7, &us);
         cache.observe(ID, split(&routes(7).to_string()), false);
         assert_eq!(known(&cache), 0);
     }
@@ -363,7 +359,10 @@ mod tests {
         let (mut cache, us) = cache();
         cache.begin_list(ID);
         cache.record(ID.0, &routes(9), false, &us);
-        let listed = BTreeMap::from([(key(&routes(0)), Item::new(ID, split(&routes(5).to_string()), true))]);
+        let listed = BTreeMap::from([(
+            Key::of(&routes(0)),
+            Item::new(ID, &Key::of(&routes(0)), split(&routes(5).to_string()), true),
+        )]);
         cache.end_list(ID, listed, "6", StoreState::Current);
         assert_eq!(known(&cache), 9);
     }

@@ -12,10 +12,11 @@ use tokio::{
 
 use super::{
     blocked::BlockedServices,
-    cache::{Cache, Interest, Key, Store, StoreId, StoreState, key},
+    cache::{Cache, Interest, Store, StoreId, StoreState},
     client::Client,
     error::Error,
     history::History,
+    key::Key,
     limiter::{ConcurrencyLimiter, Permit},
     renewal::Renewals,
     signal::{Signal, Subscribers},
@@ -251,14 +252,15 @@ impl Cluster {
 
     /// Fetches the latest version of an object into the cache.
     pub async fn refresh(&self, kind: Kind, namespace: &str, name: &str, asker: &Arc<Signal>) -> Result<(), Error> {
-        self.fetch(kind, &(namespace.into(), name.into()), true, asker).await
+        self.fetch(kind, &Key::new(namespace, name), true, asker).await
     }
 
     /// Fetches an object into the cache. Without `latest`, any version at least as new as the cached one is accepted.
     pub(super) async fn fetch(&self, kind: Kind, key: &Key, latest: bool, asker: &Arc<Signal>) -> Result<(), Error> {
-        let core = self.core_for(&key.0).unwrap_or(&self.core);
+        let (namespace, name) = key.parts();
+        let core = self.core_for(namespace).unwrap_or(&self.core);
         let known_at = core.cache.lock().version_of(kind, key);
-        let answer = self.client().get_since(kind, &key.0, &key.1, if latest { 0 } else { known_at }).await;
+        let answer = self.client().get_since(kind, namespace, name, if latest { 0 } else { known_at }).await;
         match answer.inspect_err(|error| core.probe_if_unhealthy(error))? {
             Some(object) => core.cache.lock().record(kind, &object, true, asker),
             None => core.cache.lock().record_absence(kind, key, known_at, asker),
@@ -305,7 +307,7 @@ impl Cluster {
         match result {
             Ok(Some(object)) => core.cache.lock().record(kind, &object, false, asker),
             Ok(None) => {
-                core.cache.lock().record_absence(kind, &key(about), about.version().parse().unwrap_or(0), asker)
+                core.cache.lock().record_absence(kind, &Key::of(about), about.version().parse().unwrap_or(0), asker)
             }
             Err(error) => {
                 core.probe_if_unhealthy(&error);

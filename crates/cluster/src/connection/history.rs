@@ -15,10 +15,11 @@ use tokio::{
 };
 
 use super::{
-    cache::{Cache, Key, StoreId, StoreState, parse_version},
+    cache::{Cache, StoreId, StoreState, parse_version},
     client::{Client, DEADLINE},
     cluster::Core,
     error::Error,
+    key::Key,
     stream::Collection,
     watch,
 };
@@ -112,14 +113,14 @@ fn compare(change: &Change, latest: &Listed) -> Finding {
 }
 
 async fn list(client: &Client, change: &Change, when: &[(&str, &str)]) -> Result<Listed, Error> {
-    let (namespace, name) = &change.key;
+    let (namespace, name) = change.key.parts();
     let (by_name, by_label) = (format!("metadata.name={name}"), watch::label_selector(change.store));
     let path = change.store.0.path(namespace);
     let collection =
         Collection { path: &path, label_selector: &by_label, field_selector: &by_name, metadata_only: true };
     let list = json::parse(&client.list_page(collection, when, DEADLINE).await?).map_err(Error::not_json)?;
     let version = |of: &Value| parse_version(json::text(&of["metadata"]["resourceVersion"]));
-    let object = json::items(&list["items"]).iter().find(|item| item["metadata"]["name"] == **name);
+    let object = json::items(&list["items"]).iter().find(|item| item["metadata"]["name"] == name);
     Ok(Listed { at: version(&list), object: object.map(version) })
 }
 
@@ -149,8 +150,8 @@ pub async fn until_restored(core: &Core) -> String {
         for (change, answer) in changes.into_iter().zip(answers) {
             match answer {
                 Ok(true) => {
-                    let Change { store: (kind, _), key: (namespace, name), version, .. } = change;
-                    return format!("it no longer has version {version} of {kind} {namespace}/{name}");
+                    let Change { store: (kind, _), key, version, .. } = change;
+                    return format!("it no longer has version {version} of {kind} {key}");
                 }
                 Ok(false) => {}
                 // An example is 410 for a compacted version. A watch from before the compaction also gets 410, and
@@ -188,7 +189,7 @@ mod tests {
             ("restored to before it existed", true, 20, None, Finding::Lost),
         ];
         for (case, deleted, at, object, expected) in cases {
-            let change = Change { store: STORE, key: Key::default(), version: 50, deleted };
+            let change = Change { store: STORE, key: Key::new("", ""), version: 50, deleted };
             assert_eq!(compare(&change, &Listed { at, object }), expected, "{case}");
         }
     }

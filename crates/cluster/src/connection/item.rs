@@ -2,26 +2,23 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use super::cache::{Key, Side, StoreId, is_hub_kind, is_whole, parse_version};
+use super::{
+    cache::{Side, StoreId, is_hub_kind, is_whole, parse_version},
+    compressed::Compressed,
+    key::Key,
+};
 use tidegate_api::object::{
-    Kind, Object, Packed, Shared, SplitObject, WORKLOAD_LABEL,
+    Kind, Object, Shared, SplitObject, WORKLOAD_LABEL,
     json::{self, items},
 };
 use tidegate_reconcile::context::{is_apply, selected_labels};
 
-#[derive(Default)]
-enum Body {
-    #[default]
-    None,
-    Packed(Packed),
-    /// Uncompressed JSON, for the kinds that are searched by text.
-    Text(Box<Searched>),
-}
-
-struct Searched {
-    json: Box<str>,
-    /// A hash of the object without its status.
-    content_hash: u64,
+/// What an object is looked up by, other than its name. Most have nothing, so this is boxed.
+enum Index {
+    /// Uncompressed JSON, for the kinds that are searched by text, and a hash of the object without its status.
+    Text { json: Box<str>, content_hash: u64 },
+    /// The pod selector of a user's Service or PodDisruptionBudget.
+    Selector(Box<[(String, String)]>),
 }
 
 #[derive(Default)]
@@ -30,14 +27,10 @@ pub struct Item {
     /// We deleted the object, and the watch has not reported that yet.
     pub gone: bool,
     pub whole: bool,
-    body: Body,
+    /// `None` if only the version is kept, or if the index has the text.
+    body: Option<Compressed>,
+    index: Option<Box<Index>>,
     pub workload: Option<Box<str>>,
-    /// The pod selector of a user's Service or PodDisruptionBudget.
-    pub selected: Option<Box<[(String, String)]>>,
-}
-
-pub fn key_of(object: &SplitObject) -> Key {
-    (object.metadata_string("namespace"), object.metadata_string("name"))
 }
 
 pub fn version_of(object: &SplitObject) -> u64 {
@@ -45,7 +38,7 @@ pub fn version_of(object: &SplitObject) -> u64 {
 }
 
 impl Item {
-    pub fn new((kind, side): StoreId, mut object: SplitObject, whole: bool) -> Item {
+    pub fn new((kind, side): StoreId, key: &Key, mut object: SplitObject, whole: bool) -> Item {
         let version = version_of(&object);
         if !whole && side != Side::Ours {
             return Item { version, ..Item::default() };
@@ -57,18 +50,18 @@ impl Item {
             object.remove_metadata("managedFields");
         }
         let workload = object.metadata("labels")[WORKLOAD_LABEL].as_str().map(Box::from);
-        let (text, mut selected) = (object.join(kind), None);
-        let body = match (side, kind) {
+        let text = object.join(kind);
+        let index = match (side, kind) {
             (Side::Theirs, Kind::Budget | Kind::Service) => {
-                selected = selected_labels(kind, &object.field("spec"));
-                Body::Packed(Packed::from_text(&text))
+                selected_labels(kind, &object.field("spec")).map(Index::Selector)
             }
             (Side::Theirs, _) if is_whole((kind, side)) => {
-                Body::Text(Searched { json: text.as_str().into(), content_hash: content_hash(&object) }.into())
+                Some(Index::Text { json: text.as_str().into(), content_hash: content_hash(&object) })
             }
-            _ => Body::Packed(Packed::from_text(&text)),
+            _ => None,
         };
-        Item { version, gone: false, whole, body, workload, selected }
+        let body = (!matches!(index, Some(Index::Text { .. }))).then(|| Compressed::new(kind, key, &text));
+        Item { version, gone: false, whole, body, index: index.map(Box::new), workload }
     }
 
     /// What stands for an object from our deletion of this version until the watch reports that.
@@ -76,24 +69,24 @@ impl Item {
         Item { version, gone: true, ..Item::default() }
     }
 
-    fn searched(&self) -> Option<&Searched> {
-        if let Body::Text(searched) = &self.body { Some(searched) } else { None }
+    /// The labels that a user's Service or PodDisruptionBudget selects pods by.
+    pub fn selected(&self) -> Option<&[(String, String)]> {
+        if let Some(Index::Selector(labels)) = self.index.as_deref() { Some(labels) } else { None }
     }
 
     /// For the kinds that are searched by text, a number that changes whenever more than the status does.
     pub fn content_hash(&self) -> Option<u64> {
-        self.searched().map(|own| own.content_hash)
+        if let Some(Index::Text { content_hash, .. }) = self.index.as_deref() { Some(*content_hash) } else { None }
     }
 
     pub fn contains(&self, text: &str) -> bool {
-        self.searched().is_some_and(|own| own.json.contains(text))
+        matches!(self.index.as_deref(), Some(Index::Text { json, .. }) if json.contains(text))
     }
 
     pub fn object(&self) -> Option<Shared> {
-        match &self.body {
-            Body::None => None,
-            Body::Packed(packed) => packed.unpack(),
-            Body::Text(own) => Some(Object(json::parse(own.json.as_bytes()).ok()?).into()),
+        match self.index.as_deref() {
+            Some(Index::Text { json, .. }) => Some(Object(json::parse(json.as_bytes()).ok()?).into()),
+            _ => self.body.as_ref()?.object(),
         }
     }
 }
@@ -120,7 +113,7 @@ mod tests {
     use tidegate_reconcile::traffic::istio::VIRTUAL_SERVICE;
 
     fn item(id: StoreId, text: &str) -> Item {
-        Item::new(id, SplitObject::new(text).unwrap(), true)
+        Item::new(id, &Key::new("web", "shop"), SplitObject::new(text).unwrap(), true)
     }
 
     #[test]

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    cache::Key,
     cluster::Cluster,
     signal::{Signal, Subscribers},
 };
@@ -26,7 +25,7 @@ pub enum Connection {
 }
 
 /// The kind, namespace and name of the object that stands for a member. A Fleet stands for its Karmada.
-type Id = (Kind, Key);
+type Id = (Kind, (String, String));
 
 /// A connection, and the tasks to wake when it is replaced.
 type Watched = (Connection, Subscribers<()>);

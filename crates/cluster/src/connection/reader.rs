@@ -13,11 +13,12 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
-    cache::{Interest, Key, Side, Store, StoreId, StoreState, key},
+    cache::{Interest, Side, Store, StoreId, StoreState},
     client::{encode, selector},
     cluster::{Cluster, Core, Health},
     error::{Category, Error},
     item::Item,
+    key::Key,
     signal::Signal,
 };
 use tidegate_api::{
@@ -111,7 +112,8 @@ impl<'a> Reader<'a> {
             PendingRequest::DryRunCreate(kind, text) => {
                 refusal(client.create(*kind, &Object(serde_json::from_str(text).unwrap_or_default()), true).await)
             }
-            PendingRequest::DryRunPatch(kind, (namespace, name), text) => {
+            PendingRequest::DryRunPatch(kind, key, text) => {
+                let (namespace, name) = key.parts();
                 let patch = serde_json::from_str(text).unwrap_or_default();
                 refusal(client.dry_run_patch(*kind, &Object::new(*kind, namespace, name), &patch).await)
             }
@@ -186,7 +188,7 @@ impl<'a> Reader<'a> {
 
     /// Looks for a name in both of the kind's stores. If the object is among ours, the users' store need not be ready.
     fn find<T>(&self, kind: Kind, key: &Key, look: impl Fn(&Item) -> T) -> CacheResult<Option<T>> {
-        let core = self.core(&key.0)?;
+        let core = self.core(key.namespace())?;
         let on =
             |side| self.read(core, (kind, side), Interest::Named(kind, key.clone()), |store| store.get(key).map(&look));
         match (if kind.is_created() { on(Side::Ours) } else { Ok(None) }, on(Side::Theirs)) {
@@ -197,13 +199,14 @@ impl<'a> Reader<'a> {
 
     /// The version of an object, which costs less than reading it.
     pub fn version(&self, kind: Kind, namespace: &str, name: &str) -> CacheResult<Option<u64>> {
-        self.find(kind, &(namespace.into(), name.into()), |item| item.version)
+        self.find(kind, &Key::new(namespace, name), |item| item.version)
     }
 
     /// The version of every object of a kind that tidegate doesn't make. The signal is raised when one comes or goes.
-    pub fn versions(&self, kind: Kind) -> CacheResult<BTreeMap<Key, u64>> {
+    pub fn versions(&self, kind: Kind) -> CacheResult<BTreeMap<(String, String), u64>> {
         self.read(self.core("")?, (kind, Side::Theirs), Interest::Keys(kind), |store| {
-            store.items("").map(|(key, item)| (key.clone(), item.version)).collect()
+            let all = store.items("").map(|(key, item)| (key.parts(), item.version));
+            all.map(|((namespace, name), version)| ((namespace.into(), name.into()), version)).collect()
         })
     }
 }
@@ -238,7 +241,7 @@ impl ClusterReader for Reader<'_> {
     }
 
     fn get(&self, kind: Kind, namespace: &str, name: &str) -> CacheResult<Option<Shared>> {
-        let key = (namespace.to_owned(), name.to_owned());
+        let key = Key::new(namespace, name);
         match self.find(kind, &key, |item| item.whole.then(|| self.object(kind, &key, item)).flatten())? {
             Some(None) => {
                 self.ask(PendingRequest::Fetch(kind, key), || format!("read {kind} {namespace}/{name}"))?;
@@ -249,14 +252,14 @@ impl ClusterReader for Reader<'_> {
     }
 
     fn exists(&self, kind: Kind, namespace: &str, name: &str) -> CacheResult<bool> {
-        Ok(self.find(kind, &(namespace.into(), name.into()), |_| ())?.is_some())
+        Ok(self.find(kind, &Key::new(namespace, name), |_| ())?.is_some())
     }
 
     fn ours(&self, kind: Kind, namespace: &str, workload: &str) -> CacheResult<Vec<Shared>> {
         self.read(
             self.core(namespace)?,
             (kind, Side::Ours),
-            Interest::Owned(kind, (namespace.into(), workload.into())),
+            Interest::Owned(kind, Key::new(namespace, workload)),
             |store| {
                 let owned = store.items(namespace).filter(|(_, item)| item.workload.as_deref() == Some(workload));
                 owned.filter_map(|(key, item)| self.object(kind, key, item)).collect()
@@ -281,9 +284,8 @@ impl ClusterReader for Reader<'_> {
             core.cache.lock().subscribe(interest(Some(label)), self.signal);
         }
         self.read(core, (kind, Side::Theirs), interest(None), |store| {
-            let found = store
-                .items(namespace)
-                .filter(|(_, item)| item.selected.as_ref().is_some_and(|own| may_select(own, labels)));
+            let found =
+                store.items(namespace).filter(|(_, item)| item.selected().is_some_and(|own| may_select(own, labels)));
             found.filter_map(|(key, item)| self.object(kind, key, item)).collect()
         })
     }
@@ -296,15 +298,13 @@ impl ClusterReader for Reader<'_> {
 
     fn labelled(&self, kind: Kind, selector: &'static str) -> CacheResult<Vec<String>> {
         let id = (kind, Side::Labelled(selector));
-        self.read_all(id, Interest::Labelled(id), |store| {
-            store.items("").map(|((namespace, name), _)| format!("{namespace}/{name}")).collect()
-        })
+        self.read_all(id, Interest::Labelled(id), |store| store.items("").map(|(key, _)| key.to_string()).collect())
     }
 
     fn admit(&self, kind: Kind, live: Option<&Object>, object: &Object) -> CacheResult<Result<Object, String>> {
         let question = match live {
             None => PendingRequest::DryRunCreate(kind, object.to_string()),
-            Some(live) => PendingRequest::DryRunPatch(kind, key(live), json::merge_patch(live, object).to_string()),
+            Some(live) => PendingRequest::DryRunPatch(kind, Key::of(live), json::merge_patch(live, object).to_string()),
         };
         let answer = self.ask(question, || format!("dry-run a {kind}"))?;
         Ok(answer.as_str().map_or_else(|| Ok(Object(answer.clone())), |refusal| Err(refusal.into())))

@@ -23,7 +23,7 @@ use super::{
     signal::{Signal, Subscribers},
 };
 use tidegate_api::object::{Kind, json::count};
-use tidegate_reconcile::fail_safe::{self, AGENT_LEASE, Agent, LeaseName};
+use tidegate_reconcile::fail_safe::{self, Agent, LeaseName, heartbeat};
 
 /// How often a member is asked again whether it has an agent, and what its limit is.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
@@ -165,7 +165,7 @@ impl Task {
 
     /// The agent's `--fail-safe-seconds`, if the member has an agent.
     async fn find_agent(&self) -> Result<Option<Duration>, Error> {
-        let lease = self.member.get(Kind::Lease, self.judge.agent_namespace(), AGENT_LEASE).await?;
+        let lease = self.member.get(Kind::Lease, self.judge.agent_namespace(), heartbeat::LEASE).await?;
         let seconds = lease.map(|lease| count(&lease["spec"]["leaseDurationSeconds"]));
         Ok(seconds.filter(|&seconds| seconds > 0).map(|seconds| Duration::from_secs(seconds.into())))
     }

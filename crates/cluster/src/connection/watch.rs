@@ -9,7 +9,8 @@ use super::{
     cache::{Interest, Side, StoreId, StoreState, is_hub_kind, is_listed_whole, is_whole},
     cluster::Core,
     error::Error,
-    item::{Item, key_of},
+    item::Item,
+    key::Key,
     signal::Signal,
     stream::{Collection, StreamState},
     turns,
@@ -178,7 +179,9 @@ impl Watch {
             let object = SplitObject::new(text)?;
             let is_edited = || object.metadata_text("annotations").contains("\"tidegate.dev/");
             let whole = is_whole(self.id) || (is_listed_whole(self.id) && is_edited());
-            items.push((key_of(&object), Item::new(self.id, object, whole)));
+            let key = Key::of_split(&object);
+            let item = Item::new(self.id, &key, object, whole);
+            items.push((key, item));
             Ok(())
         };
         // Commands come from the hub, so its own kinds never wait.
@@ -244,7 +247,7 @@ impl Watch {
         self.old_version = false;
         self.version = None;
         let (signal, kind) = (self.signal.clone(), self.id.0);
-        let name = (String::new(), kind.crd_name());
+        let name = Key::new("", &kind.crd_name());
         if self.new_crd_retries == NEW_CRD_RETRIES - 1 && self.is_crd_unestablished().await {
             self.new_crd_retries = 0;
             return self.core.cache.lock().end_list(self.id, BTreeMap::new(), "0", StoreState::Unserved);

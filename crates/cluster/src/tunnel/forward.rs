@@ -33,6 +33,14 @@ pub fn refusal(code: StatusCode, message: &str) -> Answer {
     answer
 }
 
+/// An error in plain text. When Flux or kubectl discovers the API, it reports only "unknown" for an error in JSON.
+fn no_answer(code: StatusCode, message: String) -> Answer {
+    let mut answer = Response::new(Body::from(message.into_bytes()));
+    *answer.status_mut() = code;
+    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    answer
+}
+
 /// Sends `request` to `path`, which includes the query. The answer is streamed, and an upgrade is followed.
 pub async fn forward(client: &Client, mut request: Request<Incoming>, path: &str) -> Answer {
     let caller = upgrade::on(&mut request);
@@ -49,8 +57,8 @@ pub async fn forward(client: &Client, mut request: Request<Incoming>, path: &str
     }
     let mut answer = match timeout(ANSWER_DEADLINE, client.send(onward)).await {
         Ok(Ok(answer)) => answer,
-        Ok(Err(error)) => return refusal(StatusCode::BAD_GATEWAY, &error.to_string()),
-        Err(_) => return refusal(StatusCode::GATEWAY_TIMEOUT, "no answer in an hour"),
+        Ok(Err(error)) => return no_answer(StatusCode::BAD_GATEWAY, error.to_string()),
+        Err(_) => return no_answer(StatusCode::GATEWAY_TIMEOUT, "no answer in an hour".into()),
     };
     if answer.status() == StatusCode::SWITCHING_PROTOCOLS {
         let server = upgrade::on(&mut answer);

@@ -55,6 +55,8 @@ pub fn plan(request: &Request, mut unwanted: Vec<(Kind, Shared)>, inherited: &[(
         let has_source = unwanted.iter().any(|(kind, live)| SOURCE_KINDS.contains(kind) && !live.is_deleting());
         unwanted.retain(|(_, live)| owner.is_parent_of(live) || (owner.anchor.is_some() && !has_source));
     }
+    // A source only waits for its syncs, so the status shows what they are waiting for first.
+    unwanted.sort_by_key(|(kind, _)| SOURCE_KINDS.contains(kind));
     let placed = plan.items.iter().filter_map(|item| item.live.clone());
     let all: Vec<Shared> = placed.chain(unwanted.iter().chain(inherited).map(|(_, live)| live.clone())).collect();
     let clusters = all.iter().filter_map(|live| cluster_of(live));
@@ -65,8 +67,8 @@ pub fn plan(request: &Request, mut unwanted: Vec<(Kind, Shared)>, inherited: &[(
     };
     let disposal_of = |(kind, live): &(Kind, Shared)| match &request.guards.blocker {
         _ if live.is_deleting() => Disposal::Keep(format!(
-            "Flux has removed what it applied; if the cluster or its kubeconfig has gone, set spec.suspend on \
-             the {kind}"
+            "Flux has removed what it applied; if this lasts, read Flux's log, and if the cluster or its kubeconfig \
+             has gone, set spec.suspend on the {kind}"
         )),
         Some(blocker) => Disposal::Keep(format!("this is fixed: {}", blocker.message)),
         None if SOURCE_KINDS.contains(kind) => {

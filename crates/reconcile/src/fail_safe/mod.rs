@@ -15,6 +15,7 @@
 //! agent takes it away only after N seconds without one. Each measures that on its own clock.
 
 mod agent;
+pub mod heartbeat;
 mod hub;
 mod record;
 
@@ -22,10 +23,7 @@ use std::time::Duration;
 
 pub use agent::{Withdrawal, withdraw};
 pub use hub::{Agent, plan};
-pub use record::{LABEL, LeaseName, Record};
-
-/// The Lease by which an agent shows that it exists. Its duration is the agent's `--fail-safe-seconds`.
-pub const AGENT_LEASE: &str = "tidegate-agent";
+pub use record::{LABEL, LeaseName, Record, withdrawn_at};
 
 /// How long the hub waits between two renewals, for an agent that acts after `limit`.
 pub fn renewal_interval(limit: Duration) -> Duration {

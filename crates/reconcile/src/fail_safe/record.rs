@@ -1,6 +1,7 @@
 //! The record that tells an agent how to withdraw one canary. It is an annotation on an empty ConfigMap, because the
 //! hub caches only the metadata of ConfigMaps.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -87,6 +88,11 @@ fn object_name(ctx: &ClusterContext) -> String {
 pub fn find(ctx: &ClusterContext) -> CacheResult<Option<Shared>> {
     let all = ctx.reader.ours(Kind::ConfigMap, ctx.namespace, &ctx.mark())?;
     Ok(all.into_iter().find(|one| one.label(LABEL).is_some()))
+}
+
+/// When the agent withdrew the workload's canary, if it has and the hub has yet to give the traffic back.
+pub fn withdrawn_at(ctx: &ClusterContext) -> CacheResult<Option<Timestamp>> {
+    Ok(find(ctx)?.and_then(|live| live.time(WITHDRAWN)))
 }
 
 pub fn is_own(ctx: &ClusterContext, object: &Object) -> bool {

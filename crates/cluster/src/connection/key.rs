@@ -1,0 +1,62 @@
+//! The key of an object in a cluster's cache.
+
+use std::fmt;
+
+use tidegate_api::object::{Object, SplitObject};
+
+/// It sorts before every character of a name, so keys sort by namespace first.
+const SEPARATOR: char = '\0';
+
+/// A namespace and a name. They share one string, because a large fleet has several hundred thousand keys.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(Box<str>);
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Key {
+        Key([namespace, SEPARATOR.encode_utf8(&mut [0]), name].concat().into())
+    }
+
+    pub fn of(object: &Object) -> Key {
+        Key::new(object.namespace(), object.name())
+    }
+
+    pub fn of_split(object: &SplitObject) -> Key {
+        Key::new(&object.metadata_string("namespace"), &object.metadata_string("name"))
+    }
+
+    /// The namespace and the name.
+    pub fn parts(&self) -> (&str, &str) {
+        self.0.split_once(SEPARATOR).unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.parts().0
+    }
+
+    /// The first key of `namespace`, and one that sorts after all its keys and before those of any other.
+    pub fn bounds(namespace: &str) -> [Key; 2] {
+        [Key::new(namespace, ""), Key([namespace, "\u{1}"].concat().into())]
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let (namespace, name) = self.parts();
+        write!(formatter, "{namespace}/{name}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_sort_by_namespace_and_the_bounds_of_one_hold_no_other() {
+        let sorted = [("", "web"), ("web", "a"), ("web", "z"), ("web-1", "a"), ("web1", "a")];
+        let keys = sorted.map(|(namespace, name)| Key::new(namespace, name));
+        assert!(keys.is_sorted());
+        assert_eq!(keys.each_ref().map(Key::parts), sorted);
+        let [first, end] = Key::bounds("web");
+        assert_eq!(keys.map(|key| first <= key && key < end), [false, true, true, false, false]);
+    }
+}
