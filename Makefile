@@ -4,7 +4,7 @@ CARGO ?= cargo
 
 SCHEDULES ?= 400
 
-.PHONY: build test test-units test-scenarios test-istio simulate bench bench-scale bench-callers lint lint-page demo lab generate dist
+.PHONY: build test test-units test-scenarios test-istio simulate release bench bench-scale bench-callers lint lint-page demo lab generate dist
 
 build:
 	$(CARGO) build --locked --workspace
@@ -37,18 +37,21 @@ test-istio:
 simulate:
 	TIDEGATE_SCHEDULES=$(SCHEDULES) $(CARGO) test --locked --package tidegate-fault-sim -- --nocapture
 
-# BENCH takes flags, such as `--members 2 --rollouts 50`.
-bench:
-	$(CARGO) build --locked --release --workspace --bin tidegate
-	$(CARGO) bench --locked --workspace --bench fleet -- $(BENCH)
+# BENCH takes flags, such as `--members 2 --rollouts 50`. Only the binary that is measured needs a release build.
+RUN_BENCH = TIDEGATE_BIN="$$(realpath "$${CARGO_TARGET_DIR:-target}/release/tidegate")" \
+	$(CARGO) bench --locked --workspace --profile dev --bench
 
-bench-scale:
+release:
 	$(CARGO) build --locked --release --workspace --bin tidegate
-	ulimit -n "$$(ulimit -Hn)" && $(CARGO) bench --locked --workspace --bench scale -- $(BENCH)
 
-bench-callers:
-	$(CARGO) build --locked --release --workspace --bin tidegate
-	$(CARGO) bench --locked --workspace --bench callers -- $(BENCH)
+bench: release
+	$(RUN_BENCH) fleet -- $(BENCH)
+
+bench-scale: release
+	ulimit -n "$$(ulimit -Hn)" && $(RUN_BENCH) scale -- $(BENCH)
+
+bench-callers: release
+	$(RUN_BENCH) callers -- $(BENCH)
 
 lint:
 	$(CARGO) fmt --all --check

@@ -19,7 +19,7 @@ use tidegate_api::{
     object::{Kind, Shared},
 };
 use tidegate_cluster::{
-    Client, WriteLease,
+    Client, DEADLINE, WriteLease,
     tunnel::{Answer, Upgrade, forward, refusal},
 };
 use tidegate_reconcile::context::{CacheResult, ClusterReader};
@@ -110,7 +110,9 @@ async fn pass_on(agents: &Agents, task: Task, path: &str, request: Request<Incom
     let refused = (StatusCode::UNAUTHORIZED, "the token is not that in the Secret of a cluster with an agent");
     let live = cluster(&task).map_err(|_| NOT_READY)?.filter(|live| Connection::of(live) == Some(Connection::Agent));
     let (_, reference) = live.and_then(|live| membership::kubeconfig(task.kind, &live).ok()).ok_or(refused)?;
-    let secret = task.fetch(Kind::Secret, &reference.name).await.map_err(|_| NOT_READY)?;
+    // A follower may have no watch of Secrets yet, so this waits for one.
+    let read = task.context.hub.read(DEADLINE, |reader| reader.get(Kind::Secret, &task.namespace, &reference.name));
+    let secret = read.await.map_err(|_| NOT_READY)?;
     if !secret.zip(bearer(&request)).is_some_and(|(secret, token)| proxy::accepts(&secret, token)) {
         return Err(refused);
     }
