@@ -15,7 +15,7 @@ use rig::Rig;
 struct Arguments {
     #[arg(long, default_value_t = 10)]
     members: usize,
-    #[arg(long, default_value_t = 125, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(30..))]
+    #[arg(long, default_value_t = 91, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(30..))]
     rollouts: usize,
     /// Also measure the idle controller, restarts, and this many releases in a row
     #[arg(long, value_name = "RELEASES")]

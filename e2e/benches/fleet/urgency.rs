@@ -83,8 +83,8 @@ impl Watcher {
 
 pub async fn measure(rig: &mut Rig) -> Result<()> {
     let apps = Vec::from_iter((0..rig.size).map(App));
-    let (probes, rest) = apps.split_at(SAMPLES.min(rig.size * 2 / 5));
-    let (busy, rest) = rest.split_at(BUSY.min(rig.size * 2 / 5));
+    let (probes, rest) = apps.split_at(SAMPLES.min(rig.size / 5));
+    let (busy, rest) = rest.split_at(BUSY.min(rig.size / 5));
     let routes = Watcher::start(rig, ROUTES);
     steps(rig, rest[0], rest[1]).await?;
     failover(rig, &routes, [(rest[2], "KILL"), (rest[3], "TERM")]).await?;
@@ -112,7 +112,9 @@ pub async fn measure(rig: &mut Rig) -> Result<()> {
     for &app in probes {
         rig.until(app, |status| status["phase"] == "RolledBack").await?;
     }
-    abort_all(rig, &routes, busy).await
+    abort_all(rig, &routes, busy).await?;
+    // The link ends here, and the spare still has workloads to hand back.
+    rig.stage.attach(spare).await
 }
 
 async fn until_steady(rig: &Rig, app: App, weight: u64) -> Result<()> {
@@ -148,10 +150,12 @@ async fn steps(rig: &Rig, wide: App, narrow: App) -> Result<()> {
 /// More releases at once than the API servers can serve. The leader must keep its Lease, and hear each abort.
 pub async fn crowd(rig: &Rig) -> Result<()> {
     let apps = Vec::from_iter((0..rig.size).map(App));
-    let crowd = &apps[..CROWD.min(rig.size * 2 / 3)];
+    let crowd = &apps[..CROWD.min(rig.size - rig.size / 10)];
     // These have had no release yet.
-    let probes = &apps[rig.size - CROWD_SAMPLES.min(rig.size / 15)..];
-    rig.apply(rig.stage.hub(), crowd.iter().map(|app| app.plain_rollout())).await?;
+    let probes = &apps[rig.size - CROWD_SAMPLES.min(rig.size / 10)..];
+    // Some still have an alert firing, which would hold their release.
+    let without_alerts = |app: &App| merged(app.plain_rollout(), json!({"spec": {"rolloutPolicy": {"alerts": null}}}));
+    rig.apply(rig.stage.hub(), crowd.iter().map(without_alerts)).await?;
     for &app in crowd {
         rig.until(app, |status| items(&status["clusters"]).len() == rig.members().len()).await?;
     }

@@ -22,8 +22,6 @@ const SETTLING: Duration = Duration::from_secs(20);
 /// How long a change must stand before it is released.
 const QUIET: Duration = Duration::from_secs(2);
 
-const RESTARTS: usize = 3;
-
 #[derive(Parser)]
 struct Arguments {
     #[arg(long, default_value_t = 40)]
@@ -52,9 +50,7 @@ async fn main() -> Result<()> {
         rig.until_phase(some, "Ready").await?;
     }
     idle(&rig, "adoption").await?;
-    for &aborted in &apps[rollouts - RESTARTS..] {
-        restart(&mut rig, aborted, rollouts).await?;
-    }
+    restart(&mut rig, &apps).await?;
     idle(&rig, "a restart").await?;
     crowd(&rig, &apps[..rollouts / 4], &apps[rollouts / 4..][..rollouts / 16]).await?;
     idle(&rig, "those rollbacks").await?;
@@ -72,8 +68,9 @@ async fn idle(rig: &Rig, after: &str) -> Result<()> {
     Ok(())
 }
 
-/// An abort is stored while no controller runs, for a Rollout that is among the last to be listed.
-async fn restart(rig: &mut Rig, last: App, rollouts: usize) -> Result<()> {
+/// An abort is stored while no controller runs, for the Rollout that is listed last.
+async fn restart(rig: &mut Rig, apps: &[App]) -> Result<()> {
+    let last = apps[apps.len() - 1];
     change(last, 2, &rig.members)?;
     rig.until_first_step(&[last]).await?;
     let began = rig.restart(|rig| rig.abort(last).map(drop)).await?;
@@ -81,7 +78,7 @@ async fn restart(rig: &mut Rig, last: App, rollouts: usize) -> Result<()> {
     let waited = until_withdrawn(last, &rig.members, began).await?.as_secs_f64();
     let figure = format!("{waited:.1} s, with {} pairs still to be read", rig.progress().await?.0);
     row("A restart to weight 0 everywhere, for an abort that was stored meanwhile", figure);
-    while rig.progress().await? != (0, rollouts) {
+    while rig.progress().await? != (0, apps.len()) {
         sleep(Duration::from_secs(1)).await;
     }
     let seconds = began.elapsed().as_secs_f64();
