@@ -118,8 +118,9 @@ impl Rig {
         Ok(self.http.get(format!("{}/metrics", controller.url)).timeout(PATIENCE).send().await?.text().await?)
     }
 
-    pub async fn alert(&self, app: App) -> Result<()> {
-        let alert = serde_json::json!({"status": "firing", "startsAt": Timestamp::now(), "fingerprint": app.name(),
+    /// `status` is `firing` or `resolved`.
+    pub async fn alert(&self, app: App, status: &str) -> Result<()> {
+        let alert = serde_json::json!({"status": status, "startsAt": Timestamp::now(), "fingerprint": app.name(),
             "labels": {"alertname": "Errors", "service": app.name()}});
         let request = self.http.post(format!("{}/alerts", self.controller.url)).timeout(PATIENCE);
         let request = request.bearer_auth(tidegate_e2e::stage::ALERT_TOKEN);

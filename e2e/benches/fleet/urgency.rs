@@ -111,6 +111,8 @@ pub async fn measure(rig: &mut Rig) -> Result<()> {
     // These end in the spare first, so that their writes are not timed with those of `abort --all`.
     for &app in probes {
         rig.until(app, |status| status["phase"] == "RolledBack").await?;
+        // An alert that still fires would hold the next release.
+        rig.alert(app, "resolved").await?;
     }
     abort_all(rig, &routes, busy).await?;
     // The link ends here, and the spare still has workloads to hand back.
@@ -153,9 +155,7 @@ pub async fn crowd(rig: &Rig) -> Result<()> {
     let crowd = &apps[..CROWD.min(rig.size - rig.size / 10)];
     // These have had no release yet.
     let probes = &apps[rig.size - CROWD_SAMPLES.min(rig.size / 10)..];
-    // Some still have an alert firing, which would hold their release.
-    let without_alerts = |app: &App| merged(app.plain_rollout(), json!({"spec": {"rolloutPolicy": {"alerts": null}}}));
-    rig.apply(rig.stage.hub(), crowd.iter().map(without_alerts)).await?;
+    rig.apply(rig.stage.hub(), crowd.iter().map(|app| app.plain_rollout())).await?;
     for &app in crowd {
         rig.until(app, |status| items(&status["clusters"]).len() == rig.members().len()).await?;
     }
@@ -235,7 +235,7 @@ async fn rollbacks(rig: &Rig, routes: &Watcher, probes: &[App], busy: usize) -> 
     for (turn, &app) in (1..).zip(probes) {
         let began = Instant::now();
         match turn % 2 {
-            0 => rig.alert(app).await?,
+            0 => rig.alert(app, "firing").await?,
             _ => abort(rig, app).await?,
         }
         ours.push(routes.everywhere(&app.name(), 0).await? - began);
