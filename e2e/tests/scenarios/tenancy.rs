@@ -38,7 +38,9 @@ async fn a_fleets_limit_keeps_a_rollout_out_and_narrowing_it_strands_nothing() -
     stage.apply(hub, std::slice::from_ref(&written)).await?;
     let status = stage.until_status(REFUSED, |status| condition(status, "Stalled")["reason"] == REFUSED).await?;
     expect_words(text(&status["message"]), &["tenant is not allowed", "Fleet prod allows only neighbour, team-*"])?;
-    let touched = member.audit().await?.service_account(namespace, "tidegate").namespace(namespace).entries;
+    // A stage's namespace is also the one in which the controller looks for an agent.
+    let requests = member.audit().await?.service_account(namespace, "tidegate").namespace(namespace);
+    let touched = requests.filter(|one| (&*one.verb, &*one.name) != ("get", "tidegate-agent")).entries;
     ensure!(items(&status["clusters"]).is_empty() && touched.is_empty(), "{status:#} {touched:?}");
 
     // The Fleet's own Prometheus is read in any case, and a hook's Service only where the Fleet allows.
