@@ -4,9 +4,12 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tidegate_e2e::guarded::GuardedPrometheus;
 
-use crate::{common::*, credentials::store, drill::*, member::*, terminal::Terminal};
+use crate::{common::*, credentials::store, drill::*, inbox::Inbox, member::*, terminal::Terminal};
 
 const SYSTEM: &str = "tidegate-system";
+
+/// The agent's `--fail-safe-seconds`.
+const LIMIT: u32 = 20;
 
 fn value(secret: &Value, key: &str) -> Result<String> {
     Ok(String::from_utf8(BASE64_STANDARD.decode(text(&secret["data"][key]))?)?)
@@ -44,7 +47,7 @@ async fn a_member_behind_nat_is_adopted_released_rolled_back_withdrawn_and_remov
     let is_unreachable = |live: &Value| live["status"]["conditions"][0]["reason"] == "Unreachable";
     stage.until(hub, "AttachedCluster", "ap-1", "the controller to fail to dial it", is_unreachable).await?;
     terminal.refused(&format!("{join} --agent"), &["has no agent yet", "charts/tidegate-agent"]).await?;
-    let agent = stage.agent(member, 20).await?;
+    let agent = stage.agent(member, LIMIT).await?;
     let switched = ["once its agent connects", "earlier token for all of ap-1 stays valid"];
     terminal.expect(&format!("{join} --agent"), 0, &switched).await?;
     until_log(&agent, "a tunnel is open", 2).await?;
@@ -61,11 +64,15 @@ async fn a_member_behind_nat_is_adopted_released_rolled_back_withdrawn_and_remov
     terminal.expect(&apply, 0, &["configmap/delivered serverside-applied"]).await?;
     terminal.refused(&format!("{kubectl} --token wrong get configmaps"), &["the token is not"]).await?;
 
-    stage.apply(hub, &[application(json!({}))]).await?;
+    let inbox = Inbox::start().await?;
+    member.expose(&namespace, "gate", 80, inbox.port).await?;
+    let gate = json!({"name": "gate", "type": "confirm-rollout", "url": "http://gate.tunnel/open"});
+    stage.apply(hub, &[application(json!({"trafficAnalysis": {"hooks": [gate]}}))]).await?;
     stage.until_phase(0, "Ready").await?;
     eventually("doctor to pass", PATIENCE, || terminal.run("tidegate doctor shop -n web")).await?;
     stage.set_image(V2).await?;
     stage.until_phase(1, "Succeeded").await?;
+    expect_words(&inbox.until_letters("open", 1).await?[0].body, &["shop"])?;
 
     // A Prometheus that needs credentials is reached by a port-forward.
     let guarded = GuardedPrometheus::start(stage.lab, member.prometheus(), "metrics.tunnel.svc").await?;
@@ -78,7 +85,9 @@ async fn a_member_behind_nat_is_adopted_released_rolled_back_withdrawn_and_remov
     stage.set_image(V3).await?;
     until_step(&stage, 2, 50).await?;
     drop((follower, leader));
+    let killed = std::time::Instant::now();
     until_weight(&stage, "ap-1", 0).await?;
+    println!("with a limit of {LIMIT} s, the weight was 0 after {:.1?}", killed.elapsed());
     eventually("the proxies to follow", PATIENCE, || traffic.expect_only(V2)).await?;
     let _replicas = (start(ports[0]).await?, start(ports[1]).await?);
     until_warning(&stage, "FailSafe", &["ap-1"]).await?;
