@@ -311,10 +311,10 @@ spec:
                                 The receivers that are notified of each release, at most 8, in addition to the
                                 Fleet's.
                               items:
-                                description: A chat channel or a webhook that is notified of releases.
+                                description: A chat channel, a webhook or a Git repository that is notified of releases.
                                 properties:
                                   events:
-                                    description: "The events to send. Defaults to all four. `started` is sent when a release opens. `waitingForApproval` is sent when it waits for a person: for an approval, a closed gate, `VersionSkew`, `AlertFiring`, or a failure under `onFailure: pause`. `promoted` is sent when the last wave has passed. `rolledBack` is sent when a rollback begins, without waiting for the clusters to confirm it. A superseded release has no last message."
+                                    description: "The events to send. Defaults to all four. `started` is sent when a release opens. `waitingForApproval` is sent when it waits for a person: for an approval, a closed gate, `VersionSkew`, `AlertFiring`, or a failure under `onFailure: pause`. `promoted` is sent when the last wave has passed. `rolledBack` is sent when a rollback begins, without waiting for the clusters to confirm it. A superseded release has no last message, except for its commit status."
                                     items:
                                       description: An event in a release that receivers can be notified of.
                                       enum:
@@ -329,8 +329,9 @@ spec:
                                     description: >-
                                       A Secret in the Rollout's namespace with the URL under `address`. A `webhook`
                                       also needs a `signingKey` of at least 24 bytes in base64, with or without the
-                                      prefix `whsec_`. The Secret may have the keys that a metric's `provider.secretRef`
-                                      takes, which are sent only to that address.
+                                      prefix `whsec_`. For `github` and `gitlab` the address is the repository's in the
+                                      API, and `token` is needed too. The Secret may have the keys that a metric's
+                                      `provider.secretRef` takes, which are sent only to that address.
                                     properties:
                                       name:
                                         description: Its name.
@@ -347,13 +348,16 @@ spec:
                                       that starts when a Teams webhook request is received. Users' text is escaped so
                                       that it can't mention anyone or add markup. A chat message names 20 clusters and
                                       counts the rest, and cuts its title at 150 bytes and each fact at 1,000. `webhook`
-                                      posts signed JSON to any URL.
+                                      posts signed JSON to any URL. `github` and `gitlab` set the status
+                                      `tidegate/NAMESPACE/ROLLOUT` on the release's commit, with the first 140 characters of its cause.
                                     enum:
                                     - slack
                                     - teams
                                     - discord
                                     - googleChat
                                     - webhook
+                                    - github
+                                    - gitlab
                                     type: string
                                 required:
                                 - secretRef
@@ -370,6 +374,41 @@ spec:
                               - rollback
                               - pause
                               type: string
+                            requires:
+                              description: >-
+                                Other Rollouts, at most 8, in which each new image must have succeeded before
+                                it is released here. A release that changes no image is not held.
+                              items:
+                                description: A Rollout in which an image must have succeeded first.
+                                properties:
+                                  namespace:
+                                    description: >-
+                                      Defaults to the namespace of this object. A Rollout elsewhere must list that
+                                      one in `rolloutPolicy.sharedWith`. With `--watch-namespace`, the controller must be
+                                      allowed to list and watch Rollouts there.
+                                    maxLength: 63
+                                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                                    type: string
+                                  rollout:
+                                    description: >-
+                                      The Rollout's name. It remembers its last 10 releases, and 32 images from
+                                      before those.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                    type: string
+                                  soakSeconds:
+                                    description: >-
+                                      How long the image must have run there, from its success until now or until the
+                                      next version's. Defaults to 0.
+                                    format: int32
+                                    maximum: 2592000
+                                    minimum: 0
+                                    type: integer
+                                required:
+                                - rollout
+                                type: object
+                              maxItems: 8
+                              type: array
                             revertOnDeletion:
                               description: >-
                                 Whether removing the rollout hands traffic back to your workload. Defaults to
@@ -388,6 +427,16 @@ spec:
                               maximum: 2592000
                               minimum: 1
                               type: integer
+                            sharedWith:
+                              description: >-
+                                The other namespaces whose Rollouts may name this one in `requires`, or `*` for
+                                all. Defaults to none.
+                              items:
+                                maxLength: 63
+                                pattern: ^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                                type: string
+                              maxItems: 1024
+                              type: array
                             skipTrafficAnalysis:
                               description: >-
                                 Promotes each wave once its canaries are ready, with no steps and no checks.

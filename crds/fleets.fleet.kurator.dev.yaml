@@ -176,10 +176,10 @@ spec:
                   notified once. The annotation `tidegate.dev/notifications`, with this field as YAML or
                   JSON, can be used instead.
                 items:
-                  description: A chat channel or a webhook that is notified of releases.
+                  description: A chat channel, a webhook or a Git repository that is notified of releases.
                   properties:
                     events:
-                      description: "The events to send. Defaults to all four. `started` is sent when a release opens. `waitingForApproval` is sent when it waits for a person: for an approval, a closed gate, `VersionSkew`, `AlertFiring`, or a failure under `onFailure: pause`. `promoted` is sent when the last wave has passed. `rolledBack` is sent when a rollback begins, without waiting for the clusters to confirm it. A superseded release has no last message."
+                      description: "The events to send. Defaults to all four. `started` is sent when a release opens. `waitingForApproval` is sent when it waits for a person: for an approval, a closed gate, `VersionSkew`, `AlertFiring`, or a failure under `onFailure: pause`. `promoted` is sent when the last wave has passed. `rolledBack` is sent when a rollback begins, without waiting for the clusters to confirm it. A superseded release has no last message, except for its commit status."
                       items:
                         description: An event in a release that receivers can be notified of.
                         enum:
@@ -194,8 +194,9 @@ spec:
                       description: >-
                         A Secret in the Rollout's namespace with the URL under `address`. A `webhook`
                         also needs a `signingKey` of at least 24 bytes in base64, with or without the
-                        prefix `whsec_`. The Secret may have the keys that a metric's `provider.secretRef`
-                        takes, which are sent only to that address.
+                        prefix `whsec_`. For `github` and `gitlab` the address is the repository's in the
+                        API, and `token` is needed too. The Secret may have the keys that a metric's
+                        `provider.secretRef` takes, which are sent only to that address.
                       properties:
                         name:
                           description: Its name.
@@ -212,13 +213,16 @@ spec:
                         that starts when a Teams webhook request is received. Users' text is escaped so
                         that it can't mention anyone or add markup. A chat message names 20 clusters and
                         counts the rest, and cuts its title at 150 bytes and each fact at 1,000. `webhook`
-                        posts signed JSON to any URL.
+                        posts signed JSON to any URL. `github` and `gitlab` set the status
+                        `tidegate/NAMESPACE/ROLLOUT` on the release's commit, with the first 140 characters of its cause.
                       enum:
                       - slack
                       - teams
                       - discord
                       - googleChat
                       - webhook
+                      - github
+                      - gitlab
                       type: string
                   required:
                   - secretRef

@@ -198,10 +198,10 @@ spec:
                       The receivers that are notified of each release, at most 8, in addition to the
                       Fleet's.
                     items:
-                      description: A chat channel or a webhook that is notified of releases.
+                      description: A chat channel, a webhook or a Git repository that is notified of releases.
                       properties:
                         events:
-                          description: "The events to send. Defaults to all four. `started` is sent when a release opens. `waitingForApproval` is sent when it waits for a person: for an approval, a closed gate, `VersionSkew`, `AlertFiring`, or a failure under `onFailure: pause`. `promoted` is sent when the last wave has passed. `rolledBack` is sent when a rollback begins, without waiting for the clusters to confirm it. A superseded release has no last message."
+                          description: "The events to send. Defaults to all four. `started` is sent when a release opens. `waitingForApproval` is sent when it waits for a person: for an approval, a closed gate, `VersionSkew`, `AlertFiring`, or a failure under `onFailure: pause`. `promoted` is sent when the last wave has passed. `rolledBack` is sent when a rollback begins, without waiting for the clusters to confirm it. A superseded release has no last message, except for its commit status."
                           items:
                             description: An event in a release that receivers can be notified of.
                             enum:
@@ -216,8 +216,9 @@ spec:
                           description: >-
                             A Secret in the Rollout's namespace with the URL under `address`. A `webhook`
                             also needs a `signingKey` of at least 24 bytes in base64, with or without the
-                            prefix `whsec_`. The Secret may have the keys that a metric's `provider.secretRef`
-                            takes, which are sent only to that address.
+                            prefix `whsec_`. For `github` and `gitlab` the address is the repository's in the
+                            API, and `token` is needed too. The Secret may have the keys that a metric's
+                            `provider.secretRef` takes, which are sent only to that address.
                           properties:
                             name:
                               description: Its name.
@@ -234,13 +235,16 @@ spec:
                             that starts when a Teams webhook request is received. Users' text is escaped so
                             that it can't mention anyone or add markup. A chat message names 20 clusters and
                             counts the rest, and cuts its title at 150 bytes and each fact at 1,000. `webhook`
-                            posts signed JSON to any URL.
+                            posts signed JSON to any URL. `github` and `gitlab` set the status
+                            `tidegate/NAMESPACE/ROLLOUT` on the release's commit, with the first 140 characters of its cause.
                           enum:
                           - slack
                           - teams
                           - discord
                           - googleChat
                           - webhook
+                          - github
+                          - gitlab
                           type: string
                       required:
                       - secretRef
@@ -257,6 +261,41 @@ spec:
                     - rollback
                     - pause
                     type: string
+                  requires:
+                    description: >-
+                      Other Rollouts, at most 8, in which each new image must have succeeded before
+                      it is released here. A release that changes no image is not held.
+                    items:
+                      description: A Rollout in which an image must have succeeded first.
+                      properties:
+                        namespace:
+                          description: >-
+                            Defaults to the namespace of this object. A Rollout elsewhere must list that
+                            one in `rolloutPolicy.sharedWith`. With `--watch-namespace`, the controller must be
+                            allowed to list and watch Rollouts there.
+                          maxLength: 63
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                          type: string
+                        rollout:
+                          description: >-
+                            The Rollout's name. It remembers its last 10 releases, and 32 images from
+                            before those.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        soakSeconds:
+                          description: >-
+                            How long the image must have run there, from its success until now or until the
+                            next version's. Defaults to 0.
+                          format: int32
+                          maximum: 2592000
+                          minimum: 0
+                          type: integer
+                      required:
+                      - rollout
+                      type: object
+                    maxItems: 8
+                    type: array
                   revertOnDeletion:
                     description: >-
                       Whether removing the rollout hands traffic back to your workload. Defaults to
@@ -275,6 +314,16 @@ spec:
                     maximum: 2592000
                     minimum: 1
                     type: integer
+                  sharedWith:
+                    description: >-
+                      The other namespaces whose Rollouts may name this one in `requires`, or `*` for
+                      all. Defaults to none.
+                    items:
+                      maxLength: 63
+                      pattern: ^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                      type: string
+                    maxItems: 1024
+                    type: array
                   skipTrafficAnalysis:
                     description: >-
                       Promotes each wave once its canaries are ready, with no steps and no checks.
@@ -1860,6 +1909,9 @@ spec:
                     change:
                       description: Its change in the latest release.
                       properties:
+                        forwardOnly:
+                          description: Whether it sets or alters the pod annotation `tidegate.dev/forward-only`.
+                          type: boolean
                         identity:
                           description: A hash of the changed paths and their new values, comparable between clusters.
                           type: string
@@ -2194,6 +2246,27 @@ spec:
                       maximum: 2147483647
                       minimum: 0
                       type: integer
+                    kept:
+                      description: >-
+                        A promoted revision that a rollback leaves running, until the Rollouts that
+                        come after this one have gone back, or for good if it is forward-only.
+                      properties:
+                        forwardOnly:
+                          description: Whether the primary must never return to the baseline.
+                          type: boolean
+                        revision:
+                          description: The revision's hash.
+                          type: string
+                        since:
+                          description: The first release since the baseline that was promoted here.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: 0
+                          type: integer
+                      required:
+                      - revision
+                      - since
+                      type: object
                     name:
                       description: The AttachedCluster's name, or `(hub)`.
                       type: string
@@ -2202,6 +2275,9 @@ spec:
                       items:
                         description: A baseline that a release replaced.
                         properties:
+                          forwardOnly:
+                            description: Whether only `undo --force` returns to it.
+                            type: boolean
                           revision:
                             description: The revision's hash.
                             type: string
@@ -2331,6 +2407,11 @@ spec:
                         since:
                           description: When it was first seen.
                           format: date-time
+                          type: string
+                        sourceRevision:
+                          description: >-
+                            The annotation `tidegate.dev/source-revision` that was set with it, or first
+                            after it.
                           type: string
                       required:
                       - revision
@@ -2494,6 +2575,32 @@ spec:
                   - type
                   type: object
                 type: array
+              earlierImages:
+                description: >-
+                  The last 32 images that succeeded in releases before those in `history`, for
+                  `requires`.
+                items:
+                  description: An image that a successful release brought.
+                  properties:
+                    at:
+                      description: When that succeeded.
+                      format: date-time
+                      type: string
+                    image:
+                      description: The image, without its registry.
+                      type: string
+                    release:
+                      description: The release that brought it.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                  required:
+                  - at
+                  - image
+                  - release
+                  type: object
+                type: array
               earliestKept:
                 description: >-
                   The earliest release whose result `undo` can still return to; 0 is the adopted
@@ -2511,6 +2618,20 @@ spec:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
+              group:
+                description: The RolloutGroup that it is in.
+                properties:
+                  hasDependents:
+                    description: >-
+                      Whether other Rollouts come after this one. Its promoted primaries then go back
+                      only after theirs.
+                    type: boolean
+                  name:
+                    description: The RolloutGroup's name.
+                    type: string
+                required:
+                - name
+                type: object
               history:
                 description: The last 10 releases that have ended, oldest first.
                 items:
@@ -2537,6 +2658,9 @@ spec:
                       description: When it first had traffic.
                       format: date-time
                       type: string
+                    forwardOnly:
+                      description: Whether pods of a forward-only change were started.
+                      type: boolean
                     full:
                       description: Whether `promote --full` was given.
                       type: boolean
@@ -2565,11 +2689,19 @@ spec:
                       items:
                         type: string
                       type: array
+                    promoted:
+                      description: If it was superseded, the images that had been promoted in some cluster by then.
+                      items:
+                        type: string
+                      type: array
                     replaces:
                       description: The images that those replaced.
                       items:
                         type: string
                       type: array
+                    sourceRevision:
+                      description: The commit or other source revision that brought the change, if that is known.
+                      type: string
                     state:
                       description: How it ended.
                       enum:
@@ -2582,6 +2714,9 @@ spec:
                     undo:
                       description: Set if this was an `undo`.
                       properties:
+                        forced:
+                          description: Whether `undo --force` was given.
+                          type: boolean
                         from:
                           description: The images that those releases left running.
                           items:
@@ -2822,6 +2957,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    commit:
+                      description: The commit whose status is set.
+                      type: string
                     event:
                       description: The event.
                       enum:
@@ -2869,7 +3007,7 @@ spec:
                 type: integer
               phase:
                 default: Initializing
-                description: "The state in one word. `Initializing`: the workload is being adopted. `Ready`: nothing has been released yet. `Progressing`: a release is moving, or waits for clusters or pods. `Paused`: it waits for a person or a date, or the workload is scaled to 0. `RollingBack`: some cluster has not yet confirmed its baseline. `RolledBack`: only old pods serve. `Succeeded`: the primary runs the change in every cluster that got it."
+                description: "The state in one word. `Initializing`: the workload is being adopted. `Ready`: nothing has been released yet. `Progressing`: a release is moving, or waits for clusters or pods. `Paused`: it waits for a person or a date, or the workload is scaled to 0. `RollingBack`: some cluster has not yet confirmed its baseline. `RolledBack`: only old pods serve, except where a forward-only change was promoted. `Succeeded`: the primary runs the change in every cluster that got it."
                 enum:
                 - Ready
                 - Succeeded
@@ -3274,10 +3412,18 @@ spec:
                     - Matched
                     - Mirrored
                     type: string
+                  finished:
+                    description: >-
+                      Whether every wave has passed, and the release waits only for the rest of its
+                      group.
+                    type: boolean
                   firstTrafficAt:
                     description: When a canary was first given traffic, or a primary the change.
                     format: date-time
                     type: string
+                  forwardOnly:
+                    description: Whether pods of a forward-only change have been started.
+                    type: boolean
                   full:
                     description: Whether `promote --full` was given.
                     type: boolean
@@ -3442,6 +3588,9 @@ spec:
                     items:
                       type: string
                     type: array
+                  sourceRevision:
+                    description: The commit or other source revision that brought the change, if that is known.
+                    type: string
                   stage:
                     description: What that wave is doing.
                     enum:
@@ -3471,6 +3620,9 @@ spec:
                       Set if this is an `undo`, which changes no workload and takes earlier releases
                       back.
                     properties:
+                      forced:
+                        description: Whether `undo --force` was given.
+                        type: boolean
                       from:
                         description: The images that those releases left running.
                         items:

@@ -52,6 +52,9 @@ rules:
     resources: [rollouts, rollouts/status]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [tidegate.dev]
+    resources: [rolloutgroups, rolloutgroups/status]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [tidegate.dev]
     resources: [analysistemplates, rollouttemplates]
     verbs: [get, list, watch]
   # Secrets are watched by name only, and fetched only for a member's kubeconfig or a `secretRef`. `patch` is to

@@ -7,7 +7,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [tidegate.dev]
-    resources: [rollouts, rollouttemplates, analysistemplates]
+    resources: [rollouts, rolloutgroups, rollouttemplates, analysistemplates]
     verbs: [get, list, watch]
   - apiGroups: [apps.kurator.dev, fleet.kurator.dev, cluster.kurator.dev]
     resources: [applications, fleets, attachedclusters]
@@ -22,7 +22,7 @@ metadata:
   name: tidegate-operator
 rules:
   - apiGroups: [tidegate.dev]
-    resources: [rollouts, rollouttemplates, analysistemplates]
+    resources: [rollouts, rolloutgroups, rollouttemplates, analysistemplates]
     verbs: [get, list, watch]
   - apiGroups: [apps.kurator.dev, fleet.kurator.dev, cluster.kurator.dev]
     resources: [applications, fleets, attachedclusters]
@@ -48,8 +48,8 @@ kind: ClusterRole
 metadata:
   name: tidegate-approve
 rules:
-  - apiGroups: [apps.kurator.dev]
-    resources: [applications]
+  - apiGroups: [apps.kurator.dev, tidegate.dev]
+    resources: [applications, rolloutgroups]
     verbs: [get, list]
   - apiGroups: [tidegate.dev]
     resources: [rollouts]
@@ -61,8 +61,8 @@ kind: ClusterRole
 metadata:
   name: tidegate-abort
 rules:
-  - apiGroups: [apps.kurator.dev]
-    resources: [applications]
+  - apiGroups: [apps.kurator.dev, tidegate.dev]
+    resources: [applications, rolloutgroups]
     verbs: [get, list]
   - apiGroups: [tidegate.dev]
     resources: [rollouts]
@@ -74,8 +74,8 @@ kind: ClusterRole
 metadata:
   name: tidegate-skip-analysis
 rules:
-  - apiGroups: [apps.kurator.dev]
-    resources: [applications]
+  - apiGroups: [apps.kurator.dev, tidegate.dev]
+    resources: [applications, rolloutgroups]
     verbs: [get, list]
   - apiGroups: [tidegate.dev]
     resources: [rollouts]

@@ -26,7 +26,7 @@ pub const BAD: &str = "bad";
 
 /// The controller's in-memory state, which a crash loses.
 pub struct Controller {
-    leading_since: Timestamp,
+    pub leading_since: Timestamp,
     /// The skew of the clock when the status was last saved.
     skew: i64,
     /// The spec in force.
@@ -66,6 +66,7 @@ impl World {
         let mut seen = Observation {
             generation: 1,
             deleting: hub.deleting,
+            group: self.group.clone(),
             selection: Some(std::mem::take(&mut hub.selection)),
             reports: reports.collect(),
             frozen: hub.frozen.then(Default::default),

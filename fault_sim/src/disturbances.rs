@@ -137,7 +137,7 @@ impl World {
         self.wake_controller();
     }
 
-    fn fire_alert(&mut self) {
+    pub fn fire_alert(&mut self) {
         let time = self.time();
         let name = self.now.to_string();
         self.hub.alerts.push((self.now, Alert { name, summary: String::new(), starts_at: time, seen_at: time }));

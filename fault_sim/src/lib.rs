@@ -5,6 +5,8 @@
 //!
 //! Invariants are checked after every event. Once the faults stop, the fleet must converge and become idle.
 //!
+//! `group.rs` has schedules of two Rollouts in a group. A quarter as many of those are run.
+//!
 //! `TIDEGATE_SCHEDULES` says how many schedules to run, from the seed `TIDEGATE_FIRST_SEED` or 0, on `TIDEGATE_THREADS`
 //! threads or all cores. `TIDEGATE_SEED` replays one and prints its events.
 
@@ -14,6 +16,7 @@ mod agent;
 mod cache;
 mod controller;
 mod disturbances;
+mod group;
 mod invariants;
 mod kubectl;
 mod member;
@@ -29,6 +32,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
+use group::Pair;
 use world::World;
 
 /// The allocator of the binary. A schedule spends much of its time allocating.
@@ -50,6 +54,10 @@ enum Sabotage {
     IgnoreLapses,
     /// The controller doesn't know that members have agents.
     NoRecords,
+    /// The group doesn't know that `web` comes after `api`.
+    NoOrder,
+    /// The group lets `api` go back without waiting for `web`.
+    RestoreAtOnce,
 }
 
 /// A broken invariant.
@@ -69,27 +77,43 @@ fn setting(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
 }
 
+type EventCounts = BTreeMap<String, u64>;
+
 #[test]
 fn every_schedule_keeps_the_invariants_and_converges() {
+    run_schedules(1, |seed, verbose| {
+        let mut world = World::new(seed, None, verbose);
+        (world.run(), world.event_counts)
+    });
+}
+
+#[test]
+fn every_schedule_of_a_group_keeps_its_order_and_converges() {
+    run_schedules(4, |seed, verbose| {
+        let mut pair = Pair::new(seed, None, verbose);
+        (pair.run(), pair.event_counts)
+    });
+}
+
+/// Runs `TIDEGATE_SCHEDULES` divided by `divisor` seeds.
+fn run_schedules(divisor: u64, run: fn(u64, bool) -> (Checked, EventCounts)) {
     let replay = setting("TIDEGATE_SEED");
     let first = replay.or(setting("TIDEGATE_FIRST_SEED")).unwrap_or(0);
-    let count = if replay.is_some() { 1 } else { setting("TIDEGATE_SCHEDULES").unwrap_or(20) };
+    let count = if replay.is_some() { 1 } else { setting("TIDEGATE_SCHEDULES").unwrap_or(20) / divisor };
     let next = AtomicU64::new(first);
-    let results = parking_lot::Mutex::new((BTreeMap::<String, u64>::new(), Vec::new()));
+    let results = parking_lot::Mutex::new((EventCounts::new(), Vec::new()));
     let work = || {
         for seed in
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&seed| seed < first + count)
         {
-            let mut world = World::new(seed, None, replay.is_some());
-            let platform = world.platform;
-            let outcome = world.run();
+            let (outcome, counts) = run(seed, replay.is_some());
             let (event_counts, failures) = &mut *results.lock();
-            world.event_counts.into_iter().for_each(|(what, times)| *event_counts.entry(what).or_default() += times);
+            counts.into_iter().for_each(|(what, times)| *event_counts.entry(what).or_default() += times);
             if (seed + 1) % 1000 == 0 {
                 writeln!(std::io::stderr(), "seed {seed} is done").unwrap();
             }
             if let Err(Violation { invariant, detail }) = outcome {
-                writeln!(std::io::stderr(), "TIDEGATE_SEED={seed}: {platform:?}: {invariant}: {detail}").unwrap();
+                writeln!(std::io::stderr(), "TIDEGATE_SEED={seed}: {invariant}: {detail}").unwrap();
                 failures.push(seed);
             }
         }
@@ -117,6 +141,16 @@ fn each_sabotage_is_caught_by_its_invariant() {
             |seed| World::new(seed, Some(sabotage), false).run().is_err_and(|one| one.invariant == invariant);
         let seed = (first..first + 500).find(|&seed| is_caught(seed));
         println!("{sabotage:?} is caught at seed {}", seed.unwrap_or_else(|| panic!("{sabotage:?} was not noticed")));
+    }
+}
+
+#[test]
+fn a_group_that_starts_or_goes_back_out_of_order_is_caught() {
+    for sabotage in [Sabotage::NoOrder, Sabotage::RestoreAtOnce] {
+        let is_caught = |seed| {
+            Pair::new(seed, Some(sabotage), false).run().is_err_and(|one| one.invariant == invariants::GROUP_ORDER)
+        };
+        assert!((0..100).any(is_caught), "{sabotage:?} was not noticed");
     }
 }
 

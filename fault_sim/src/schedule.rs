@@ -43,7 +43,7 @@ impl World {
         }
     }
 
-    fn stop_faults(&mut self) {
+    pub fn stop_faults(&mut self) {
         self.faulty = false;
         (self.hub_down_until, self.controller_down_until, self.cut_off) = (0, 0, None);
         (0..self.members.len()).for_each(|at| self.partition(at, false));
@@ -88,7 +88,7 @@ impl World {
     }
 
     /// Rises with each write of the controller, and while members replace their pods.
-    fn activity(&self) -> u64 {
+    pub fn activity(&self) -> u64 {
         let is_listed = |name: &str| self.hub.status.cluster(name).is_some();
         let steady = self.members.iter().filter(|member| !member.has_flapped && is_listed(&member.name));
         steady.map(|member| member.version).sum::<u64>() + self.changes

@@ -115,7 +115,7 @@ pub fn waves(random: &mut Rng) -> Value {
 
 /// The rarer kinds of event that a schedule includes. Some of them exempt a cluster from some invariants, so each is
 /// absent from most schedules and frequent in the rest.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct RareEvents {
     pub kubectl: bool,
     pub kubectl_on_primary: bool,

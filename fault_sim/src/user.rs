@@ -20,6 +20,8 @@ pub struct Manifests {
     pub replicas: u32,
     pub autoscaled: bool,
     pub own_routes: bool,
+    /// The value of the pod annotation `tidegate.dev/forward-only`.
+    pub migration: Option<u32>,
 }
 
 /// Fields that others set and Git doesn't declare.
@@ -32,6 +34,10 @@ const UNDECLARED: [&[&str]; 5] = [
 ];
 
 impl Manifests {
+    fn annotations(&self) -> Value {
+        json!(self.migration.map(|migration| json!({"tidegate.dev/forward-only": migration.to_string()})))
+    }
+
     /// The name and body of the user's object of this kind.
     pub fn body(&self, kind: Kind) -> Option<(&'static str, &'static str, Value)> {
         let labels = json!({"app": "shop"});
@@ -41,7 +47,8 @@ impl Manifests {
             Kind::Deployment | Kind::StatefulSet => {
                 let container =
                     json!({"name": "app", "image": self.image, "envFrom": [{"configMapRef": {"name": "settings"}}]});
-                let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+                let mut template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+                set(&mut template, &["metadata", "annotations"], self.annotations());
                 let spec =
                     json!({"replicas": self.replicas, "selector": {"matchLabels": labels}, "template": template});
                 ("shop", "spec", spec)
@@ -72,6 +79,9 @@ impl Manifests {
         let live = member.get(kind, name);
         let mut object = live.map_or_else(|| Object::new(kind, "shop", name), |live| Object::clone(live));
         UNDECLARED.into_iter().for_each(|path| set(&mut body, path, at(&object["spec"], path).clone()));
+        if self.migration.is_some() && kind == Kind::Deployment {
+            set(&mut body, &["template", "metadata", "annotations"], self.annotations());
+        }
         object.set(&[part], body);
         object.unannotate(TEMPLATE_STASHED);
         member.put(kind, object, now);

@@ -18,6 +18,7 @@ use super::{
 };
 use tidegate_api::{Alert, Command, Labels, RolloutSpec, RolloutStatus, Verb, object::Kind};
 use tidegate_reconcile::context::{OWNER, Write};
+use tidegate_release::group::Group;
 
 /// Milliseconds between rounds of events.
 const TICK: i64 = 500;
@@ -44,6 +45,12 @@ pub struct DelayedWrite {
 }
 
 pub struct World {
+    /// The Rollout's name in a group, for the log.
+    pub name: &'static str,
+    /// What the controller last read of that group.
+    pub group: Group,
+    /// Someone has approved a wave for some Rollout of that group.
+    pub is_approved_in_group: bool,
     pub random: Rng,
     /// The true time, in milliseconds.
     pub now: i64,
@@ -89,15 +96,26 @@ pub fn labels(site: &str) -> Option<Labels> {
 
 impl World {
     pub fn new(seed: u64, sabotage: Option<Sabotage>, verbose: bool) -> World {
+        World::with_clusters(seed, None, sabotage, verbose)
+    }
+
+    /// The seed chooses the number of clusters, unless that is given.
+    pub fn with_clusters(seed: u64, clusters: Option<usize>, sabotage: Option<Sabotage>, verbose: bool) -> World {
         let mut random = Rng::with_seed(seed);
         let platform = Platform::draw(&mut random);
         let rare_events = RareEvents::draw(&mut random);
         let spec = Arc::new(platform.spec(&mut random));
-        let names = &["a", "b", "c"][..[1, 2, 2, 3][random.usize(..4)]];
+        let names = &["a", "b", "c"][..clusters.unwrap_or([1, 2, 2, 3][random.usize(..4)])];
         let replicas = random.u32(1..4);
         let autoscaled = random.u8(..3) == 0 && platform != Platform::Batches;
-        let manifests =
-            Manifests { image: "shop:0".into(), setting: "0".into(), replicas, autoscaled, own_routes: random.bool() };
+        let manifests = Manifests {
+            image: "shop:0".into(),
+            setting: "0".into(),
+            replicas,
+            autoscaled,
+            own_routes: random.bool(),
+            migration: None,
+        };
         let mut member = Member::default();
         platform.applied().iter().for_each(|&kind| manifests.apply(kind, &mut member, 0));
         (0..5).for_each(|_| member.run(&mut random, 1.0, 5000));
@@ -107,6 +125,9 @@ impl World {
             member
         });
         let mut world = World {
+            name: "",
+            group: Group::None,
+            is_approved_in_group: false,
             members: members.collect(),
             agents: Vec::from_iter(
                 (0..names.len())
@@ -171,7 +192,7 @@ impl World {
             None => drop(self.event_counts.insert(what.into(), 1)),
         }
         if self.verbose {
-            eprintln!("{:7.3} {what}: {}", self.now as f64 / 1000.0, detail());
+            eprintln!("{:7.3} {} {what}: {}", self.now as f64 / 1000.0, self.name, detail());
         }
     }
 

@@ -15,7 +15,7 @@ use crate::{
         liveness,
         selection::{Filter, key},
         snapshot::Snapshot,
-        target::{POLL, Target},
+        target::{Named, POLL, Target},
         user::User,
     },
     terminal::output::{self, Format},
@@ -24,7 +24,7 @@ use tidegate_api::{Command, Rollout, Verb};
 
 #[derive(clap::Args)]
 pub struct Rollouts {
-    /// Applications or Rollouts
+    /// Applications, Rollouts or RolloutGroups. `group/NAME` is always a group
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     /// The sync policy, if the Application has several rollouts
@@ -75,16 +75,19 @@ pub async fn give(
         bail!("--to is the number of one rollout's release, so name one rollout");
     }
     let user = User::ask(hub);
-    let (rollouts, mut entries) = select(hub, &options, &clusters).await?;
+    let Selection { rollouts, failures: mut entries, has_group } =
+        select(hub, verb, &details, &options, &clusters).await?;
     let author = if rollouts.is_empty() { String::new() } else { user.name_for(verb).await? };
-    let command = Command { user: author, reason: manner.reason.clone().unwrap_or_default(), ..details };
+    let reason = manner.reason.clone().unwrap_or_default();
 
-    let store_each = |rollouts: Vec<Snapshot>| {
-        let each = rollouts.into_iter().map(|rollout| store(hub, verb, command.clone(), rollout, &options));
+    let store_each = |rollouts: Vec<(Snapshot, Command)>| {
+        let each = rollouts.into_iter().map(|(rollout, details)| {
+            store(hub, verb, Command { user: author.clone(), reason: reason.clone(), ..details }, rollout, &options)
+        });
         stream::iter(each).buffer_unordered(CONCURRENCY).collect::<Vec<_>>()
     };
     // An abort waits for a release that is about to open. That must not delay the aborts of those that have traffic.
-    let (opening, others) = rollouts.into_iter().partition(command::is_about_to_open);
+    let (opening, others) = rollouts.into_iter().partition(|(rollout, _)| command::is_about_to_open(rollout));
     let (mut stored, later) = tokio::join!(store_each(others), store_each(opening));
     stored.extend(later);
     stored.sort_by_key(|(entry, _)| (entry.namespace.clone(), entry.name.clone()));
@@ -100,7 +103,8 @@ pub async fn give(
     given.iter().for_each(|one| entries[one.entry].data = json!(one.command));
 
     let check = liveness::check(hub, &mut seen);
-    let mut report = Report { entries, is_single: names.len() == 1, shows_namespaces: filter.all_namespaces };
+    let mut report =
+        Report { entries, is_single: names.len() == 1 && !has_group, shows_namespaces: filter.all_namespaces };
     let skipped = format!("{} doesn't apply to them now", verb.name());
     let code = if manner.wait {
         tokio::join!(until_answered(hub, verb, given, &mut report.entries, manner), check);
@@ -114,30 +118,48 @@ pub async fn give(
     Ok(code)
 }
 
-/// Returns the selected Rollouts, and an entry for each that can't be found or read.
-async fn select(hub: &Hub, options: &Rollouts, clusters: &[String]) -> Result<(Vec<Snapshot>, Vec<Entry>)> {
-    let found: Vec<((String, String), Result<Snapshot>)> = if options.names.is_empty() {
+#[derive(Default)]
+struct Selection {
+    /// Each with the details of its command.
+    rollouts: Vec<(Snapshot, Command)>,
+    /// An entry for each name that can't be found or read, and for each group that refuses the command.
+    failures: Vec<Entry>,
+    has_group: bool,
+}
+
+async fn select(
+    hub: &Hub,
+    verb: Verb,
+    details: &Command,
+    options: &Rollouts,
+    clusters: &[String],
+) -> Result<Selection> {
+    let found: Vec<_> = if options.names.is_empty() {
         let all = options.filter.rollouts(hub, clusters).await?;
         if all.is_empty() {
             bail!("no rollout matches in {}", options.filter.place(hub));
         }
-        all.into_iter().map(|object| (key(&object), Snapshot::read(object))).collect()
+        all.into_iter().map(|object| (key(&object), Snapshot::read(object).map(Named::Rollout))).collect()
     } else {
         let find = async |name: &String| {
             let target = Target { name: name.clone(), policy: options.policy.clone() };
-            ((hub.namespace.clone(), name.clone()), target.rollout(hub).await)
+            ((hub.namespace.clone(), name.clone()), target.resolve(hub).await)
         };
         stream::iter(&options.names).map(find).buffered(CONCURRENCY).collect().await
     };
-    let (mut rollouts, mut failures, mut known) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for (id, result) in found {
-        match result {
-            Ok(rollout) if known.insert(key(&rollout.object)) => rollouts.push(rollout),
-            Ok(_) => {}
-            Err(error) => failures.push(Entry::new(id, Effect::Failed, format!("{error:#}"))),
+    let (mut selection, mut known) = (Selection::default(), BTreeSet::new());
+    for (id, named) in found {
+        selection.has_group |= matches!(named, Ok(Named::Group(_)));
+        let targets = named.and_then(|named| match named {
+            Named::Rollout(rollout) => Ok(vec![(rollout, details.clone())]),
+            Named::Group(group) => group.targets(verb, details),
+        });
+        match targets {
+            Ok(all) => selection.rollouts.extend(all.into_iter().filter(|(one, _)| known.insert(key(&one.object)))),
+            Err(error) => selection.failures.push(Entry::new(id, Effect::Failed, format!("{error:#}"))),
         }
     }
-    Ok((rollouts, failures))
+    Ok(selection)
 }
 
 async fn store(
@@ -176,7 +198,10 @@ async fn store(
 fn subject(verb: Verb, command: &Command, rollout: &Snapshot) -> String {
     let first = if verb == Verb::Undo { rollout.status.undo_target(command.to).ok() } else { None };
     let undone = first.map(|first| format!("; it takes back {}", rollout.status.undo_from(first).describe()));
-    format!("{}, at release {}{}", rollout.name(), command.release, undone.unwrap_or_default())
+    let group = rollout.status.group.as_ref().filter(|_| matches!(verb, Verb::Undo | Verb::Abort));
+    let with_group = group.map(|group| format!("; what the group {} released with it goes back too", group.name));
+    let (undone, with_group) = (undone.unwrap_or_default(), with_group.unwrap_or_default());
+    format!("{}, at release {}{undone}{with_group}", rollout.name(), command.release)
 }
 
 /// Adds the user's name to the aborts that didn't wait for it.

@@ -7,17 +7,24 @@ use serde_with::skip_serializing_none;
 
 use super::{bulk, freeze};
 use crate::{
-    hub::{Hub, liveness, target::Target},
+    hub::{
+        Hub,
+        group::GroupSnapshot,
+        liveness,
+        target::{Named, Target},
+    },
     terminal::{
         output::{self, Format},
         text::{self, Line, Tone, subject, table},
     },
 };
-use tidegate_api::{Acknowledgement, Fleet, FleetCommand, Note, Reason, Record, Release, RolloutStatus, State, Undo};
+use tidegate_api::{
+    Acknowledgement, Fleet, FleetCommand, GroupRelease, Note, Reason, Record, Release, RolloutStatus, State, Undo,
+};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// An Application or a Rollout
+    /// An Application, a Rollout or a RolloutGroup. `group/NAME` is always a group
     #[arg(required_unless_present = "fleet")]
     name: Option<String>,
     /// The sync policy, if the Application has several rollouts
@@ -54,15 +61,30 @@ pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result
         return of_fleet(hub, fleet, format).await;
     }
     let target = Target { name: options.name.clone().unwrap_or_default(), policy: options.policy.clone() };
-    let rollout = target.rollout(hub).await?;
-    let entries = entries(&rollout.status);
+    let (entries, log, mut rollouts) = match target.resolve(hub).await? {
+        Named::Rollout(rollout) => (entries(&rollout.status), rollout.status.log.clone(), vec![rollout]),
+        Named::Group(group) => (group_entries(&group), Vec::new(), group.rollouts),
+    };
     if entries.is_empty() && format.is_none() {
         output::remark(format!("{} has had no release yet", target.name));
     } else {
-        output::show(format, &entries, &[render(&entries), commands(&rollout.status.log)].concat())?;
+        output::show(format, &entries, &[render(&entries), commands(&log)].concat())?;
     }
-    bulk::warn_of_no_controller(&liveness::checked(hub, rollout).await.no_controller);
+    liveness::check(hub, &mut rollouts).await;
+    bulk::warn_of_no_controller(rollouts.iter().filter_map(|rollout| rollout.no_controller.as_ref()));
     Ok(())
+}
+
+/// The commands are in the history of each Rollout.
+fn group_entries(group: &GroupSnapshot) -> Vec<Entry> {
+    let undoable = Vec::from_iter(group.undoable().into_iter().map(|release| release.number));
+    let entry = |release: &GroupRelease| {
+        let GroupRelease { number, state, opened_at, ended_at, cause, undone_by, .. } = release.clone();
+        let can_undo_to = undoable.contains(&number) && undoable.last() != Some(&number);
+        let (state, opened_at, images) = (Some(state), Some(opened_at), release.changes());
+        Entry { number, state, opened_at, ended_at, images, cause, undone_by, can_undo_to, ..Entry::default() }
+    };
+    group.status.releases().map(entry).collect()
 }
 
 async fn of_fleet(hub: &Hub, name: &str, format: Option<Format>) -> Result<()> {

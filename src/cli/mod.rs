@@ -114,6 +114,9 @@ enum Action {
         /// revision]
         #[arg(long, value_name = "N")]
         to: Option<u32>,
+        /// Go back even past a forward-only change
+        #[arg(long)]
+        force: bool,
     },
     /// Restart the serving pods at their revision, wave by wave, without analysis
     #[command(after_long_help = include_str!("help/restart.txt"))]
@@ -225,7 +228,7 @@ async fn dispatch(Arguments { action, connection, output }: Arguments) -> Result
         Action::Resume(options) => return give(Verb::Resume, options, plain).await,
         Action::Retry(options) => return give(Verb::Retry, options, plain).await,
         Action::Restart(options) => return give(Verb::Restart, options, plain).await,
-        Action::Undo { options, to } => return give(Verb::Undo, options, Command { to, ..plain }).await,
+        Action::Undo { options, to, force } => return give(Verb::Undo, options, Command { to, force, ..plain }).await,
         Action::Abandon { rollouts, clusters } => {
             let options = CommandOptions { rollouts, clusters: clusters.clone() };
             return give(Verb::Abandon, options, Command { clusters, ..plain }).await;

@@ -1,12 +1,14 @@
-//! `status`: prints the view of a rollout, once or as it changes.
+//! `status`: prints the view of a rollout or a group, once or as it changes.
 
 use anyhow::Result;
+use serde_json::Value;
 
 use crate::{
     hub::{
-        Hub, liveness,
-        snapshot::Snapshot,
-        target::{self, Target, Update},
+        Failure, Hub,
+        group::GroupSnapshot,
+        liveness,
+        target::{self, Named, POLL, Target, Update},
     },
     terminal::{
         output::{self, Format},
@@ -25,7 +27,10 @@ pub struct Options {
 }
 
 pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result<()> {
-    let mut rollout = liveness::checked(hub, options.target.rollout(hub).await?).await;
+    let mut rollout = match options.target.resolve(hub).await? {
+        Named::Rollout(rollout) => liveness::checked(hub, rollout).await,
+        Named::Group(group) => return show_group(hub, group.checked(hub).await, options.watch, format).await,
+    };
     if format.is_some() {
         super::bulk::warn_of_no_controller(&rollout.no_controller);
     }
@@ -35,7 +40,7 @@ pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result
     // The terminal's modes are left alone, so Ctrl-C needs no handler.
     let mut display = Display::default();
     let mut read_error = None;
-    while display.update(&rollout, read_error.take(), format)? {
+    while display.update(view::render(&rollout, output::columns()), &rollout.object, read_error.take(), format)? {
         match target::next(hub, &rollout).await {
             Update::Seen(newer) => rollout = *newer,
             Update::TransientError(why) => read_error = Some(format!("not up to date, and trying again: {why}")),
@@ -43,6 +48,28 @@ pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result
                 output::remark(format!("Rollout {} was deleted", rollout.name()));
                 break;
             }
+        }
+    }
+    Ok(())
+}
+
+async fn show_group(hub: &Hub, mut group: GroupSnapshot, watch: bool, format: Option<Format>) -> Result<()> {
+    if format.is_some() {
+        super::bulk::warn_of_no_controller(group.no_controller());
+    }
+    if !watch {
+        return output::show(format, &group.object, &view::group::render(&group, output::columns()));
+    }
+    let (mut display, mut read_error) = (Display::default(), None);
+    while display.update(view::group::render(&group, output::columns()), &group.object, read_error.take(), format)? {
+        tokio::time::sleep(POLL).await;
+        match GroupSnapshot::fetch(hub, group.name()).await {
+            Ok(newer) => group = newer.checked(hub).await,
+            Err(error) if matches!(error.downcast_ref(), Some(Failure::Absent(_))) => {
+                output::remark(format!("RolloutGroup {} was deleted", group.name()));
+                break;
+            }
+            Err(why) => read_error = Some(format!("not up to date, and trying again: {why}")),
         }
     }
     Ok(())
@@ -57,8 +84,13 @@ struct Display {
 
 impl Display {
     /// Prints the view if it has changed. Returns false once standard output is closed.
-    fn update(&mut self, rollout: &Snapshot, read_error: Option<String>, format: Option<Format>) -> Result<bool> {
-        let mut lines = view::render(rollout, output::columns());
+    fn update(
+        &mut self,
+        mut lines: Vec<Line>,
+        object: &Value,
+        read_error: Option<String>,
+        format: Option<Format>,
+    ) -> Result<bool> {
         if let (Some((columns, rows)), None) = (output::screen(), format) {
             let warning = read_error.iter().flat_map(|why| Line::default().flow(Tone::Warning, why, columns));
             lines.splice(..0, warning);
@@ -71,7 +103,7 @@ impl Display {
             output::remark(why);
         }
         self.read_error = read_error;
-        let block = format.map_or_else(|| Ok(text::paint(&lines, false)), |format| format.encode(&rollout.object))?;
+        let block = format.map_or_else(|| Ok(text::paint(&lines, false)), |format| format.encode(object))?;
         let separator = if format == Some(Format::Json) { "" } else { "---\n" };
         self.print(block, |old, new| if old.is_empty() { new.into() } else { format!("{separator}{new}") })
     }

@@ -35,6 +35,8 @@ impl Publisher {
         let (namespace, name) = (about.namespace(), about.name());
         if about["kind"] == Kind::Fleet.name() {
             tracing::info!(namespace, fleet = name, reason = note.reason.as_str(), "{}", note.message);
+        } else if about["kind"] == Kind::RolloutGroup.name() {
+            tracing::info!(namespace, group = name, reason = note.reason.as_str(), "{}", note.message);
         } else if *warning {
             tracing::warn!(namespace, rollout = name, reason = note.reason.as_str(), "{}", note.message);
         } else {

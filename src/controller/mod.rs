@@ -8,11 +8,13 @@ mod events;
 mod fleet_log;
 mod fleets;
 mod flux;
+mod group;
 mod heartbeat;
 mod karmada;
 mod leadership;
 mod lease;
 mod membership;
+mod notifier;
 mod rollout;
 mod settings;
 mod shard;
@@ -87,6 +89,9 @@ pub struct Options {
     /// The Prometheus to use when neither a cluster's object nor its Fleet names one
     #[arg(long, value_name = "URL", default_value = providers::DEFAULT_ADDRESS)]
     prometheus: url::Url,
+    /// The address at which people open the dashboard, for the link in a commit status
+    #[arg(long, value_name = "URL")]
+    dashboard_url: Option<url::Url>,
     #[command(flatten)]
     logging: logging::Options,
 }
@@ -138,7 +143,7 @@ struct Context {
     /// `None` if this controller accepts no tunnels.
     agents: Option<Agents>,
     profiles: Profiles,
-    template_watches: rollout::TemplateWatches,
+    namespace_watches: rollout::NamespaceWatches,
     unsaved: rollout::UnsavedReleases,
     write_lease: WriteLease,
     http: Http,
@@ -192,7 +197,7 @@ pub async fn run(config: kube::Config, mut options: Options) -> anyhow::Result<(
         members: Members::default(),
         agents,
         profiles,
-        template_watches: Default::default(),
+        namespace_watches: Default::default(),
         unsaved: Default::default(),
         write_lease,
         http,
@@ -232,12 +237,17 @@ pub async fn run(config: kube::Config, mut options: Options) -> anyhow::Result<(
             );
         }
     };
+    let groups = async {
+        context.leadership.taken().await;
+        supervise::<group::GroupReconciler>(&context).await;
+    };
     let work = async {
         tokio::join!(
             supervise::<clusters::ClusterReconciler>(&context),
             clusters::connect_on_demand(&context),
             in_place_of_kurator,
             supervise::<rollout::RolloutReconciler>(&context),
+            groups,
             publish,
         )
     };

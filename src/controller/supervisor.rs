@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
@@ -15,7 +16,7 @@ use super::{
     shard::{Ownership, Verdict},
 };
 use tidegate_api::{
-    FINALIZER, Message, Note, Reason,
+    FINALIZER, Message, Note, Reason, StoredStatus, conditions,
     object::{Kind, Object, Packed, Shared, json},
 };
 use tidegate_cluster::{Error, Reader, Signal};
@@ -162,8 +163,9 @@ async fn reconcile<R: Reconciler>(
     reconciler: &mut Option<R>,
 ) -> Result<Next, Error> {
     // Objects that are only read need no claim: clusters of other kinds and, alongside Kurator, everything but
-    // Rollouts.
-    let is_written = task.kind == R::KIND && (R::KIND == Kind::Rollout || !task.context.options.rollouts_only);
+    // Rollouts and their groups.
+    let is_written = task.kind == R::KIND
+        && (matches!(R::KIND, Kind::Rollout | Kind::RolloutGroup) || !task.context.options.rollouts_only);
     let verdict = if is_written { Box::pin(ownership.check(task, object)).await } else { Ok(Verdict::Act) };
     let again = match verdict {
         Ok(Verdict::Reread) => return Ok(AT_ONCE),
@@ -227,6 +229,16 @@ impl Task {
         let mut after = Object::clone(object);
         after.set(&["metadata", "finalizers"], others.chain(wanted.then(|| FINALIZER.into())).collect::<Vec<_>>());
         self.write(Write::ensure(self.kind, Some(object), after, Purpose::Finalizer)).await.map(|()| true)
+    }
+
+    /// Reports in its status that the object can't be parsed, and changes nothing else in it.
+    pub async fn report_unreadable(&self, object: &Object, fault: Note) -> Result<(), Error> {
+        let before = StoredStatus(object).conditions();
+        let wanted = [("Ready", false, fault.clone()), ("Stalled", true, fault.clone())];
+        let mut status = Object(object["status"].clone());
+        status.set(&["conditions"], json!(conditions(&before, wanted, object.generation(), Timestamp::now())));
+        status.set(&["message"], fault.message);
+        self.save(object, status.0).await
     }
 
     /// Saves `status` if it differs from the object's.

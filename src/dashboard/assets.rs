@@ -18,6 +18,7 @@ const FILES: &[(&str, &str)] = &files![
     "dialog.js",
     "dom.js",
     "filters.js",
+    "groups.js",
     "icon.svg",
     "index.html",
     "keys.js",

@@ -1,4 +1,4 @@
-//! Follows the hub's Rollouts, Applications and Fleets, and whether their controllers are acting.
+//! Follows the hub's Rollouts, groups, Applications and Fleets, and whether their controllers are acting.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,12 +10,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{clusters::FleetRow, missing::Expectation, row::Row, viewer::Viewer, watched::Watched};
+use super::{clusters::FleetRow, groups::GroupRow, missing::Expectation, row::Row, viewer::Viewer, watched::Watched};
 use crate::hub::{
     Failure, Hub,
     liveness::{self, Liveness},
 };
-use tidegate_api::{Application, Fleet, Rollout};
+use tidegate_api::{Application, Fleet, Rollout, RolloutGroup};
 
 const READ_LEASES_EVERY: Duration = Duration::from_secs(2);
 
@@ -25,6 +25,7 @@ pub struct Board {
     rollouts: Watched<Rollout, Row>,
     applications: Watched<Application, Expectation>,
     fleets: Watched<Fleet, FleetRow>,
+    groups: Watched<RolloutGroup, GroupRow>,
     leases: Mutex<BTreeMap<String, Liveness>>,
 }
 
@@ -39,7 +40,8 @@ impl Board {
             listed = rollouts.list(hub, namespace.as_deref()).await;
         }
         let (applications, fleets) = (Watched::new(Expectation::read), Watched::new(FleetRow::read));
-        Ok((Board { namespace, rollouts, applications, fleets, leases: Mutex::default() }, listed?))
+        let groups = Watched::new(GroupRow::read);
+        Ok((Board { namespace, rollouts, applications, fleets, groups, leases: Mutex::default() }, listed?))
     }
 
     /// Never returns.
@@ -59,6 +61,7 @@ impl Board {
                 with_applications.then(|| self.applications.follow(hub, namespace, None))
             ),
             self.fleets.follow(hub, namespace, None),
+            self.groups.follow(hub, namespace, None),
             leases
         );
     }
@@ -86,6 +89,10 @@ impl Board {
         viewer.listable::<Fleet, _>(hub, self.fleets.all(), |fleet| &fleet.namespace).await
     }
 
+    pub async fn groups(&self, hub: &Hub, viewer: &Viewer) -> Result<Vec<Arc<GroupRow>>, Failure> {
+        viewer.listable::<RolloutGroup, _>(hub, self.groups.all(), |group| &group.namespace).await
+    }
+
     /// Adds to `content` how current it is, and why no controller is acting on some of `rows`.
     pub fn dated(&self, mut content: Value, rows: &[Row]) -> Value {
         content["freshness"] = json!(self.rollouts.freshness());
@@ -95,7 +102,7 @@ impl Board {
 }
 
 /// The overview's content. Most rollouts have the same clusters, so each list of names is sent once.
-pub fn overview(rows: &mut [Row]) -> Value {
+pub fn overview(rows: &mut [Row], groups: &[Arc<GroupRow>]) -> Value {
     let mut lists: Vec<Vec<String>> = Vec::new();
     for row in rows.iter_mut() {
         let names = || row.places.iter().map(|place| &place.cluster);
@@ -104,5 +111,5 @@ pub fn overview(rows: &mut [Row]) -> Value {
             lists.push(names().cloned().collect());
         }
     }
-    json!({"rows": rows, "clusterLists": lists})
+    json!({"rows": rows, "clusterLists": lists, "groups": groups})
 }

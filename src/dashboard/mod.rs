@@ -7,6 +7,7 @@ mod assets;
 mod board;
 mod clusters;
 mod detail;
+mod groups;
 mod guard;
 mod login;
 mod missing;

@@ -62,7 +62,8 @@ pub fn all(dashboard: Arc<Dashboard>, gate: Gate) -> Router {
 
 async fn overview(State(dashboard): Shared, Extension(viewer): Asker) -> Answer {
     let mut rows = dashboard.board.rows(&dashboard.hub, &viewer, Timestamp::now()).await?;
-    let content = json!({"board": board::overview(&mut rows)});
+    let groups = dashboard.board.groups(&dashboard.hub, &viewer).await?;
+    let content = json!({"board": board::overview(&mut rows, &groups)});
     Ok(dashboard.answer(&viewer, dashboard.board.dated(content, &rows)))
 }
 

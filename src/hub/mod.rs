@@ -4,6 +4,7 @@
 pub mod command;
 pub mod connection;
 pub mod fleet;
+pub mod group;
 pub mod liveness;
 pub mod selection;
 pub mod snapshot;

@@ -1,4 +1,4 @@
-//! Resolves the NAME on the command line to one Rollout, and polls that Rollout.
+//! Resolves the NAME on the command line to one Rollout or a group, and polls that Rollout.
 
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use futures::future::{MaybeDone, maybe_done};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Failure, Hub, liveness, snapshot::Snapshot};
+use super::{Failure, Hub, group::GroupSnapshot, liveness, snapshot::Snapshot};
 use tidegate_api::{
-    APPLICATION_LABEL, Application, ApplicationSpec, Rollout,
+    APPLICATION_LABEL, Application, ApplicationSpec, GROUP_PREFIX, Rollout,
     object::json::{items, text},
     some_of,
 };
@@ -20,7 +20,7 @@ pub const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// An Application or a Rollout
+    /// An Application, a Rollout or a RolloutGroup. `group/NAME` is always a group
     pub name: String,
     /// The sync policy, if the Application has several rollouts
     #[arg(long)]
@@ -35,17 +35,36 @@ pub enum Found {
     NotYet(String),
 }
 
+/// What a name stands for.
+pub enum Named<T> {
+    Rollout(T),
+    Group(Box<GroupSnapshot>),
+}
+
 impl Target {
-    pub async fn rollout(&self, hub: &Hub) -> Result<Snapshot> {
+    pub async fn resolve(&self, hub: &Hub) -> Result<Named<Snapshot>> {
         match self.find(hub).await? {
-            Found::Current(rollout) | Found::Behind(rollout) => Ok(rollout),
-            Found::NotYet(why) => Err(anyhow!(why)),
+            Named::Rollout(Found::Current(rollout) | Found::Behind(rollout)) => Ok(Named::Rollout(rollout)),
+            Named::Rollout(Found::NotYet(why)) => Err(anyhow!(why)),
+            Named::Group(group) => Ok(Named::Group(group)),
+        }
+    }
+
+    /// A name without a prefix is a group only if it doesn't lead to one Rollout.
+    pub async fn find(&self, hub: &Hub) -> Result<Named<Found>> {
+        let group = async |name| GroupSnapshot::fetch(hub, name).await.map(|group| Named::Group(group.into()));
+        if let Some(name) = self.name.strip_prefix(GROUP_PREFIX) {
+            return group(name).await;
+        }
+        match self.find_rollout(hub).await {
+            Err(error) if self.policy.is_none() && !error.is::<Failure>() => group(&self.name).await.or(Err(error)),
+            found => found.map(Named::Rollout),
         }
     }
 
     /// A Rollout of that name takes precedence over an Application. `--policy` still selects the Application's
     /// rollouts.
-    pub async fn find(&self, hub: &Hub) -> Result<Found> {
+    async fn find_rollout(&self, hub: &Hub) -> Result<Found> {
         let application = maybe_done(hub.get::<Application>(&self.name));
         tokio::pin!(application);
         if self.policy.is_none() {

@@ -5,6 +5,7 @@ mod documents;
 #[cfg(test)]
 mod examples;
 mod files;
+mod groups;
 mod hints;
 mod kinds;
 mod object;
@@ -117,8 +118,9 @@ struct Linter {
     namespace: String,
     patterns: schema::Patterns,
     claims: conflicts::Claims,
-    /// The templates from all the files, because a Rollout may come before its template.
-    templates: Vec<Value>,
+    /// The objects from all the files that others can name, because a Rollout may come before its template, and a group
+    /// before its Rollouts.
+    named: Vec<Value>,
     found: Vec<Diagnostic>,
     objects: Vec<Value>,
     checked: usize,
@@ -127,8 +129,8 @@ struct Linter {
 
 impl Linter {
     fn new(namespace: &str) -> Linter {
-        let (patterns, claims, templates, found, objects) = Default::default();
-        Linter { namespace: namespace.into(), patterns, claims, templates, found, objects, checked: 0, skipped: 0 }
+        let (patterns, claims, named, found, objects) = Default::default();
+        Linter { namespace: namespace.into(), patterns, claims, named, found, objects, checked: 0, skipped: 0 }
     }
 
     fn over(paths: &[PathBuf], namespace: Option<&str>) -> Linter {
@@ -145,9 +147,17 @@ impl Linter {
     }
 
     fn learn(&mut self, content: &str) {
-        if content.contains("Template") {
-            yaml::parse(content).iter().flatten().for_each(|node| templates::gather(node, &mut self.templates));
+        if content.contains("Template") || content.contains("Rollout") || content.contains("Application") {
+            yaml::parse(content).iter().flatten().for_each(|node| self.gather(node));
         }
+    }
+
+    fn gather(&mut self, node: &Node) {
+        if let Some(members) = node.members() {
+            return members.iter().for_each(|member| self.gather(member));
+        }
+        let kinds = ["AnalysisTemplate", "RolloutTemplate", "Rollout", "Application", "RolloutGroup"];
+        self.named.extend(Some(node.value()).filter(|object| kinds.contains(&text(&object["kind"]))));
     }
 
     fn file(&mut self, file: &str, content: &str) {
@@ -179,8 +189,7 @@ impl Linter {
             own.insert("kind".into(), kind.into());
             own.entry("apiVersion").or_insert(list["apiVersion"].clone());
         }
-        let manifest =
-            Manifest { file, node, value: &value, default_namespace: &self.namespace, templates: &self.templates };
+        let manifest = Manifest { file, node, value: &value, default_namespace: &self.namespace, named: &self.named };
         match kinds::recognise(&CRDS, &value) {
             Recognition::Foreign => self.skipped += usize::from(!value.is_null()),
             Recognition::Mistaken(finding) => {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Diagnostic, Level,
     conflicts::{Claim, Claims},
-    hints, promql,
+    groups, hints, promql,
     schema::{self, Patterns, Rule, Violation, invalid},
     templates,
     yaml::Node,
@@ -42,7 +42,8 @@ pub struct Manifest<'a> {
     pub node: &'a Node,
     pub value: &'a Value,
     pub default_namespace: &'a str,
-    pub templates: &'a [Value],
+    /// The templates, Rollouts, Applications and groups of all the files.
+    pub named: &'a [Value],
 }
 
 impl Manifest<'_> {
@@ -115,13 +116,16 @@ impl Manifest<'_> {
                 (validate::rollout("spec", &spec.block, &EXTENSIONS), vec![("spec".into(), name.into(), spec)])
             }
             "Fleet" => (validate::fleet(self.namespace(), &self.spec::<FleetSpec>()?), Vec::new()),
+            "RolloutGroup" => {
+                return Ok(groups::check(self.value, &self.spec()?, self.named, |one| self.namespace_of(one).into()));
+            }
             "AnalysisTemplate" => return self.template(TemplateKind::AnalysisTemplate),
             "RolloutTemplate" => return self.template(TemplateKind::RolloutTemplate),
             _ => return Ok(Vec::new()),
         };
         for (at, name, spec) in rollouts {
             found.extend(match spec.policy().uses_templates() {
-                true => templates::user(&at, &spec, self.namespace(), self.templates),
+                true => templates::user(&at, &spec, self.namespace(), self.named),
                 false => promql::check(&at, spec.policy()),
             });
             let field = format!("{at}.workload");
@@ -154,7 +158,11 @@ impl Manifest<'_> {
     }
 
     fn namespace(&self) -> &str {
-        let own = self.value["metadata"]["namespace"].as_str();
+        self.namespace_of(self.value)
+    }
+
+    fn namespace_of<'a>(&'a self, object: &'a Value) -> &'a str {
+        let own = object["metadata"]["namespace"].as_str();
         own.filter(|own| !own.is_empty()).unwrap_or(self.default_namespace)
     }
 }

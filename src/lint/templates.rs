@@ -2,23 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{promql, yaml::Node};
+use super::promql;
 use tidegate_api::{
     Inheritance, Reason, RolloutSpec,
     expansion::{self, Fault, is_written},
     validate::{self, Finding, Severity},
 };
 use tidegate_reconcile::EXTENSIONS;
-
-/// Adds the templates in a document to `found`.
-pub fn gather(node: &Node, found: &mut Vec<Value>) {
-    match node.members() {
-        Some(members) => members.iter().for_each(|member| gather(member, found)),
-        None => found.extend(
-            Some(node.value()).filter(|one| one["kind"] == "AnalysisTemplate" || one["kind"] == "RolloutTemplate"),
-        ),
-    }
-}
 
 /// Checks the rollout block at the path `at`, as it will be once it is expanded.
 pub fn user(at: &str, spec: &RolloutSpec, namespace: &str, templates: &[Value]) -> Vec<Finding> {

@@ -73,7 +73,7 @@ fn selection(policy: &RolloutPolicy, size: usize) -> BTreeMap<String, Option<Lab
 pub fn answer(cluster: &ClusterStatus, changed: bool) -> ClusterReport {
     let desired = DesiredState::of(cluster);
     let revision = if changed { "new" } else { "old" };
-    let change = changed.then(|| Change { revision: revision.into(), identity: revision.into(), images: Vec::new() });
+    let change = changed.then(|| Change { revision: revision.into(), identity: revision.into(), ..Change::default() });
     let source = SourceWorkload {
         revision: revision.into(),
         images: Vec::new(),

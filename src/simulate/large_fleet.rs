@@ -60,7 +60,12 @@ impl Fleet {
         let reports = self.status.clusters.iter().map(|cluster| {
             let ClusterReport::Reconciled(mut seen) = fleet::answer(cluster, false) else { unreachable!() };
             let source = seen.observed.source.as_mut().unwrap();
-            let change = Change { revision: hash(version), identity: hash(version), images: images.clone() };
+            let change = Change {
+                revision: hash(version),
+                identity: hash(version),
+                images: images.clone(),
+                forward_only: false,
+            };
             source.change = cluster.baseline.as_ref().filter(|own| **own != hash(version)).map(|_| change);
             source.revision = hash(version);
             seen.observed.images = Some(images.clone());

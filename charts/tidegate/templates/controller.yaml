@@ -63,6 +63,9 @@ spec:
             {{- with $values.prometheus }}
             - {{ print "--prometheus=" . | quote }}
             {{- end }}
+            {{- with $values.dashboard.url }}
+            - {{ print "--dashboard-url=" . | quote }}
+            {{- end }}
             {{- range $cloud, $urls := $values.identityUrls }}
             {{- range $urls }}
             - {{ printf "--%s-identity-url=%s" $cloud . | quote }}

@@ -17,7 +17,7 @@ kind: ClusterRole
 metadata: {{- toYaml $global | nindent 2 }}
 rules:
   - apiGroups: [tidegate.dev, apps.kurator.dev, fleet.kurator.dev]
-    resources: [rollouts, applications, fleets]
+    resources: [rollouts, rolloutgroups, applications, fleets]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]

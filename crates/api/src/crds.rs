@@ -11,7 +11,9 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    kinds::{AnalysisTemplate, Application, AttachedCluster, Fleet, Rollout, RolloutTemplate, TemplateKind},
+    kinds::{
+        AnalysisTemplate, Application, AttachedCluster, Fleet, Rollout, RolloutGroup, RolloutTemplate, TemplateKind,
+    },
     object::json::set,
 };
 
@@ -19,8 +21,8 @@ use crate::{
 const SPEC: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
 
 pub fn all() -> Vec<Value> {
-    let plain =
-        [Application::crd(), AttachedCluster::crd(), Fleet::crd(), Rollout::crd()].map(|crd| tidied(json!(crd)));
+    let plain = [Application::crd(), AttachedCluster::crd(), Fleet::crd(), Rollout::crd(), RolloutGroup::crd()]
+        .map(|crd| tidied(json!(crd)));
     let templates = [
         template(TemplateKind::AnalysisTemplate, json!(AnalysisTemplate::crd())),
         template(TemplateKind::RolloutTemplate, json!(RolloutTemplate::crd())),

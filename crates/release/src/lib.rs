@@ -4,6 +4,7 @@
 
 pub mod analysis;
 mod decide;
+pub mod group;
 pub mod hook_requests;
 pub mod identity;
 pub mod inheritance;

@@ -2,6 +2,7 @@
 //! none.
 
 mod agents;
+mod groups;
 #[path = "../fleet/manifests.rs"]
 mod manifests;
 mod rig;
@@ -29,6 +30,9 @@ struct Arguments {
     /// A quarter of them start a release at once
     #[arg(long, default_value_t = 800, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(16..))]
     rollouts: usize,
+    /// Measure a group of 20 Rollouts, and nothing else
+    #[arg(long)]
+    group: bool,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -41,8 +45,12 @@ fn row(what: &str, figure: impl std::fmt::Display) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let Arguments { members, rollouts, .. } = Arguments::parse();
+    let Arguments { members, rollouts, group, .. } = Arguments::parse();
     let (mut rig, apps) = (Rig::start(members)?, Vec::from_iter((0..rollouts).map(App)));
+    if group {
+        println!("| {members} members | Measured |\n|---|---|");
+        return groups::measure(&rig).await;
+    }
     println!("| {members} members, {rollouts} rollouts | Measured |\n|---|---|");
     for some in apps.chunks(50) {
         eprintln!("adopting from {}", some[0].name());

@@ -14,10 +14,11 @@ pub const NAMESPACE: &str = "bench";
 
 const PATIENCE: Duration = Duration::from_secs(600);
 
-const HUB_CRDS: [&str; 4] = [
+const HUB_CRDS: [&str; 5] = [
     "applications.apps.kurator.dev",
     "attachedclusters.cluster.kurator.dev",
     "fleets.fleet.kurator.dev",
+    "rolloutgroups.tidegate.dev",
     "rollouts.tidegate.dev",
 ];
 

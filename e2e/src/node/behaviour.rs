@@ -1,9 +1,11 @@
 //! How a pod behaves: what its environment says, under any overrides from a test.
 
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use futures::future::BoxFuture;
 
 use super::Identity;
 use crate::json::{Labels, selects};
@@ -31,6 +33,23 @@ pub struct Behaviour {
     pub(super) value: Option<String>,
     pub(super) run_time: Option<Duration>,
     pub(super) exit_code: Option<u8>,
+    pub(super) dependency: Option<Dependency>,
+}
+
+/// See [`Behaviour::depends_on`].
+#[derive(Clone)]
+pub(super) struct Dependency(pub Arc<dyn Fn(String) -> BoxFuture<'static, bool> + Send + Sync>);
+
+impl std::fmt::Debug for Dependency {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("Dependency")
+    }
+}
+
+impl PartialEq for Dependency {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,6 +115,14 @@ impl Behaviour {
         Self { exit_code: Some(code), ..self }
     }
 
+    /// Runs `call` with the pod's image for each request, and answers with HTTP 500 unless that returns true.
+    pub fn depends_on<F>(self, call: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        Self { dependency: Some(Dependency(Arc::new(move |image| Box::pin(call(image))))), ..self }
+    }
+
     /// A value that makes no sense is an error, since a test would otherwise pass against a healthy pod.
     pub(super) fn from_environment(environment: &Labels) -> Result<Self> {
         fn read<T>(environment: &Labels, name: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
@@ -120,6 +147,7 @@ impl Behaviour {
             value: environment.get("LAB_VALUE").cloned(),
             run_time: read(environment, "LAB_RUN_SECONDS", seconds)?,
             exit_code: read(environment, "LAB_EXIT_CODE", |value| value.parse().ok())?,
+            dependency: None,
         })
     }
 
@@ -135,6 +163,7 @@ impl Behaviour {
             value: self.value.clone().or(base.value),
             run_time: self.run_time.or(base.run_time),
             exit_code: self.exit_code.or(base.exit_code),
+            dependency: self.dependency.clone().or(base.dependency),
         }
     }
 

@@ -130,7 +130,12 @@ async fn answer(
         tokio::time::sleep(latency).await;
     }
     let is_grpc = net::header(request.headers(), "content-type").is_some_and(|it| it.starts_with("application/grpc"));
+    let has_dependency_failed = match &behaviour.dependency {
+        Some(dependency) => !dependency.0(pod.image.clone()).await,
+        None => false,
+    };
     let (status, grpc_status) = match behaviour.answer(serial) {
+        _ if has_dependency_failed => (500, None),
         Answer::Success => (200, is_grpc.then_some("0")),
         Answer::Error => (500, None),
         Answer::GrpcError => (200, Some("14")),

@@ -207,15 +207,23 @@ impl Stage {
 
     /// Changes the image of the Deployment `shop` in every member, and nothing else.
     pub async fn set_image(&self, image: &str) -> Result<()> {
-        try_join_all(self.members.iter().map(|member| self.set_image_in(member, image))).await.map(drop)
+        self.set_image_of("shop", image).await
+    }
+
+    pub async fn set_image_of(&self, deployment: &str, image: &str) -> Result<()> {
+        try_join_all(self.members.iter().map(|member| self.patch_image(member, deployment, image))).await.map(drop)
     }
 
     pub async fn set_image_in(&self, member: &Cluster, image: &str) -> Result<()> {
-        let live = member.get("Deployment", &self.namespace, "shop").await?;
+        self.patch_image(member, "shop", image).await
+    }
+
+    async fn patch_image(&self, member: &Cluster, deployment: &str, image: &str) -> Result<()> {
+        let live = member.get("Deployment", &self.namespace, deployment).await?;
         let mut containers = live["spec"]["template"]["spec"]["containers"].clone();
         containers[0]["image"] = image.into();
         let patch = json!({"spec": {"template": {"spec": {"containers": containers}}}});
-        member.patch("Deployment", &self.namespace, "shop", patch).await.map(drop)
+        member.patch("Deployment", &self.namespace, deployment, patch).await.map(drop)
     }
 
     /// Waits until an object satisfies `check`, and returns it.

@@ -84,3 +84,19 @@ pub fn rollout(policy: Value) -> Value {
 pub fn wave(cluster: &str, patch: Value) -> Value {
     merged(json!({"name": cluster, "clusterSelector": {"matchLabels": {"site": cluster}}}), patch)
 }
+
+/// One of these manifests, for a service with another name.
+pub fn renamed(manifest: Value, name: &str) -> Value {
+    match manifest {
+        Value::String(text) => text.replace("shop", name).into(),
+        Value::Array(items) => items.into_iter().map(|item| renamed(item, name)).collect(),
+        Value::Object(fields) => {
+            Value::Object(fields.into_iter().map(|(key, value)| (key, renamed(value, name))).collect())
+        }
+        other => other,
+    }
+}
+
+pub fn group(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "tidegate.dev/v1alpha1", "kind": "RolloutGroup", "metadata": {"name": name}, "spec": spec})
+}

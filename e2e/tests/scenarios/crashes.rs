@@ -7,13 +7,13 @@ use crate::{common::*, drill::*};
 const LEAST_KILLS: usize = 20;
 
 /// Starts controllers and kills each at a random moment. `TIDEGATE_SEED` chooses other moments.
-struct Killer<'a> {
+pub struct Killer<'a> {
     stage: &'a Stage,
     state: u64,
 }
 
 impl Killer<'_> {
-    fn new(stage: &Stage) -> Result<Killer<'_>> {
+    pub fn new(stage: &Stage) -> Result<Killer<'_>> {
         let seed = std::env::var("TIDEGATE_SEED").map_or(Ok(1), |seed| seed.parse())?;
         eprintln!("TIDEGATE_SEED={seed}");
         Ok(Killer { stage, state: seed })
@@ -26,7 +26,7 @@ impl Killer<'_> {
 
     /// Returns up to 30 ms after the controller's start or one of its first three deeds, or after `longest` if it has
     /// nothing to do. Moments chosen by the clock alone would mostly find it idle, or on a slow machine still starting.
-    async fn await_moment(&mut self, controller: &Controller, longest: Duration) {
+    pub async fn await_moment(&mut self, controller: &Controller, longest: Duration) {
         let (deeds, began) = (self.below(4), Instant::now());
         let is_deed = |line: &&str| line.contains("\"purpose\"") || line.contains("\"reason\"");
         while (controller.process.log().lines().filter(is_deed).count() as u64) < deeds && began.elapsed() < longest {

@@ -66,11 +66,11 @@ impl Requirements {
     }
 
     /// Checks that `cluster` may get its canary.
-    fn check_start(&self, cluster: &ClusterStatus) -> Checked {
+    fn check_start(&self, cluster: &ClusterStatus, is_approved_in_group: bool) -> Checked {
         let name = &cluster.name;
         let Some(&position) = self.positions.get(name) else { return Ok(()) };
         let needs_approval = self.wave_of(cluster).is_some_and(|wave| wave.approval == Some(true));
-        require(!needs_approval || self.was_promoted_at("Approval"), NO_GATE_SKIPPED, || {
+        require(!needs_approval || is_approved_in_group || self.was_promoted_at("Approval"), NO_GATE_SKIPPED, || {
             format!("{name} started with no approval")
         })?;
         if self.was_promoted_at("WaveLost") || self.was_promoted_at("Unreachable") {
@@ -168,7 +168,7 @@ impl World {
             let is_promoting = is.state == ClusterState::Promoting && was.state != ClusterState::Promoting;
             if was.state != ClusterState::Canary && (is.state == ClusterState::Canary || is_promoting) {
                 history.step_history.0.clear();
-                requirements.map_or(Ok(()), |requirements| requirements.check_start(is))?;
+                requirements.map_or(Ok(()), |requirements| requirements.check_start(is, self.is_approved_in_group))?;
             }
             let is_stepping = is.state == ClusterState::Canary && release.stage == Stage::Step;
             let share = release.share();

@@ -32,6 +32,9 @@ const RESTORE_MOVES_NOTHING: &str = "a restore of the hub moves nothing";
 pub const USERS_FIELDS: &str = "the user's objects are given back whole, and idle means no writes";
 pub const NO_FIGHT: &str = "the hub and an agent never undo each other's writes";
 pub const FAIL_SAFE: &str = "an agent withdraws a canary that nothing judges";
+pub const GROUP_ORDER: &str = "no service serves beside an older version of one that it comes after";
+pub const ALL_OR_NONE: &str = "a group's release succeeds for all its Rollouts or for none";
+pub const FORWARD_ONLY: &str = "no primary goes back past a forward-only change";
 pub const CONVERGES: &str = "the fleet converges";
 
 /// For how many milliseconds a write may still use a replica count that the user has since changed.

@@ -140,6 +140,12 @@ impl Member {
         destinations.map(|destination| destination.share).max().unwrap_or(0)
     }
 
+    /// The pods that requests may reach, through any proxy, however far behind.
+    pub fn reachable(&self) -> impl Iterator<Item = &Pod> {
+        let selectors = || self.routings.iter().flat_map(|(routing, _)| routing).flat_map(|one| &one.selector);
+        self.pods.iter().filter(move |pod| pod.ready && selectors().any(|selector| selects(selector, pod)))
+    }
+
     /// The pods that requests reach now.
     pub fn serving(&self) -> impl Iterator<Item = &Pod> {
         let selectors = || self.destinations().filter_map(|destination| destination.selector.as_ref());

@@ -15,6 +15,17 @@ pub enum WaitState {
     Stalled(String),
 }
 
+impl WaitState {
+    /// The same state, with the Rollout's name before its message.
+    pub fn about(mut self, rollout: &str) -> WaitState {
+        use WaitState::*;
+        let (Waiting(message) | RollingBack(message) | Succeeded(message) | Failed(message) | Stalled(message)) =
+            &mut self;
+        message.insert_str(0, &format!("{rollout}: "));
+        self
+    }
+}
+
 #[derive(Default)]
 pub struct WaitCondition {
     /// The image to wait for, without its registry.

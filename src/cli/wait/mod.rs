@@ -1,6 +1,7 @@
 //! `wait`: polls a rollout until it succeeds or fails, and reports the result in the exit code.
 
 mod condition;
+mod group;
 mod revision;
 
 use std::{process::ExitCode, time::Duration};
@@ -16,7 +17,7 @@ use crate::{
     hub::{
         Failure, Hub, liveness,
         snapshot::Snapshot,
-        target::{self, Found, POLL, Target, Update},
+        target::{self, Found, Named, POLL, Target, Update},
     },
     terminal::{
         output::{self, Format},
@@ -87,14 +88,26 @@ struct Verdict {
 }
 
 /// The latest state, which is kept so that it can be reported after a timeout.
-#[derive(Default)]
 struct Progress {
+    /// No result counts before this time.
+    settled_at: Instant,
     last_message: String,
     state: Option<WaitState>,
     verdict: Verdict,
 }
 
 impl Progress {
+    /// Records the latest state, and returns whether the wait is over.
+    fn take(&mut self, state: WaitState) -> bool {
+        let is_final = !matches!(state, WaitState::Waiting(_) | WaitState::RollingBack(_));
+        if let WaitState::Waiting(message) | WaitState::RollingBack(message) = &state {
+            self.say(message.clone());
+        }
+        let is_over = is_final && Instant::now() >= self.settled_at;
+        self.state = (is_over || !is_final).then_some(state);
+        is_over
+    }
+
     fn say(&mut self, message: String) {
         if message != self.last_message {
             output::remark(&message);
@@ -105,9 +118,10 @@ impl Progress {
 
 pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result<ExitCode> {
     let verdict = Verdict { namespace: hub.namespace.clone(), name: options.target.name.clone(), ..Verdict::default() };
-    let mut progress = Progress { verdict, ..Progress::default() };
+    let mut progress =
+        Progress { verdict, settled_at: settled_after(SETTLE, options), last_message: String::new(), state: None };
     tokio::time::timeout(options.timeout, follow(hub, options, &mut progress)).await.unwrap_or(Ok(()))?;
-    let Progress { last_message, state, verdict } = progress;
+    let Progress { last_message, state, verdict, .. } = progress;
     let (code, result, word, message) = match state {
         Some(WaitState::Succeeded(message)) => (0, "Succeeded", "succeeded", message),
         Some(WaitState::Failed(message) | WaitState::RollingBack(message)) => {
@@ -125,39 +139,56 @@ pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result
     Ok(code.into())
 }
 
-async fn follow(hub: &Hub, options: &Options, progress: &mut Progress) -> Result<()> {
-    let settled_after = |wait: Duration| Instant::now() + wait.min(options.timeout / 2);
-    let mut settled_at = settled_after(SETTLE);
-    let mut rollout = liveness::checked(hub, find(hub, &options.target, progress).await?).await;
-    let mut condition = WaitCondition {
+fn settled_after(wait: Duration, options: &Options) -> Instant {
+    Instant::now() + wait.min(options.timeout / 2)
+}
+
+fn condition_for(options: &Options, at_start: &Snapshot) -> WaitCondition {
+    WaitCondition {
         image: options.image.clone(),
         revision: options.revision.as_deref().map(Revision::new),
         require_all: options.require_all,
-        first_release: condition::first_release(&rollout.status),
+        first_release: condition::first_release(&at_start.status),
         follows_restart: false,
+    }
+}
+
+/// Shows `condition` the latest state of its Rollout. With `--revision`, returns whether that has a source to get it from.
+async fn observe(
+    hub: &Hub,
+    condition: &mut WaitCondition,
+    rollout: &Snapshot,
+    options: &Options,
+    progress: &mut Progress,
+) -> bool {
+    condition.follows_restart |=
+        rollout.status.running_restart().is_some() || rollout.unacknowledged().contains(&Verb::Restart);
+    let Some(revision) = &mut condition.revision else { return false };
+    let application = match application(hub, rollout).await {
+        Ok(application) => application,
+        Err(failure) => {
+            progress.say(failure.to_string());
+            return true;
+        }
     };
+    let before = revision.progress();
+    revision.observe(rollout, &application);
+    if revision.progress() != before {
+        progress.settled_at = settled_after(if revision.is_from_flux { SETTLE_AFTER_FLUX } else { SETTLE }, options);
+    }
+    application["spec"]["source"].is_object() || rollout.status.clusters.iter().any(|one| one.source_revision.is_some())
+}
+
+async fn follow(hub: &Hub, options: &Options, progress: &mut Progress) -> Result<()> {
+    let mut rollout = match find(hub, &options.target, progress).await? {
+        Named::Rollout(rollout) => liveness::checked(hub, rollout).await,
+        Named::Group(group) => return group::follow(hub, *group, options, progress).await,
+    };
+    let mut condition = condition_for(options, &rollout);
     loop {
-        condition.follows_restart |=
-            rollout.status.running_restart().is_some() || rollout.unacknowledged().contains(&Verb::Restart);
-        if let Some(revision) = &mut condition.revision {
-            let before = revision.progress();
-            match application(hub, &rollout).await {
-                Ok(application) => revision.observe(&rollout, &application),
-                Err(failure) => progress.say(failure.to_string()),
-            }
-            if revision.progress() != before {
-                settled_at = settled_after(if revision.is_from_flux { SETTLE_AFTER_FLUX } else { SETTLE });
-            }
-        }
-        let state = condition.evaluate(&rollout);
-        let is_final = !matches!(state, WaitState::Waiting(_) | WaitState::RollingBack(_));
-        if let WaitState::Waiting(message) | WaitState::RollingBack(message) = &state {
-            progress.say(message.clone());
-        }
+        observe(hub, &mut condition, &rollout, options, progress).await;
         progress.verdict = facts(&condition, &rollout);
-        let is_over = is_final && Instant::now() >= settled_at;
-        progress.state = (is_over || !is_final).then_some(state);
-        if is_over {
+        if progress.take(condition.evaluate(&rollout)) {
             return Ok(());
         }
         rollout = loop {
@@ -194,12 +225,15 @@ fn facts(condition: &WaitCondition, rollout: &Snapshot) -> Verdict {
 }
 
 /// Waits for the Rollout, because a pipeline may run `wait` before the controller has seen its `kubectl apply`.
-async fn find(hub: &Hub, target: &Target, progress: &mut Progress) -> Result<Snapshot> {
+async fn find(hub: &Hub, target: &Target, progress: &mut Progress) -> Result<Named<Snapshot>> {
     loop {
         progress.say(match target.find(hub).await {
-            Ok(Found::Current(rollout)) => return Ok(rollout),
-            Ok(Found::Behind(_)) => format!("the controller has not seen the latest Application {}", target.name),
-            Ok(Found::NotYet(why)) => why,
+            Ok(Named::Group(group)) => return Ok(Named::Group(group)),
+            Ok(Named::Rollout(Found::Current(rollout))) => return Ok(Named::Rollout(rollout)),
+            Ok(Named::Rollout(Found::Behind(_))) => {
+                format!("the controller has not seen the latest Application {}", target.name)
+            }
+            Ok(Named::Rollout(Found::NotYet(why))) => why,
             // If the hub has never answered, a wrong address is more likely than a transient error.
             Err(error) if progress.last_message.is_empty() => return Err(error),
             Err(error) if matches!(error.downcast_ref(), Some(Failure::Unknown(_))) => error.to_string(),

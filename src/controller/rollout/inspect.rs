@@ -81,7 +81,7 @@ impl Inspector {
             // Dry runs, access reviews and long queries are POSTs, so the clients for members are not read-only.
             hub_as_member: Cluster::connect(client.clone(), "").into(),
             members: Members::default(),
-            template_watches: Default::default(),
+            namespace_watches: Default::default(),
             unsaved: Default::default(),
             write_lease: WriteLease::default(),
             http,

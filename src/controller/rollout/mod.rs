@@ -1,13 +1,15 @@
 //! Reconciles one Rollout: observes, decides, saves the status, and only then acts.
 
 mod analysis_runs;
+mod group;
 mod hooks;
 mod host;
 mod hub_inputs;
 pub mod inspect;
-mod notifier;
+mod namespaces;
 mod pace;
 mod preflight;
+mod required;
 mod sources;
 mod templates;
 mod unsaved;
@@ -15,24 +17,26 @@ mod unsaved;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
     heartbeat::Activity,
     membership,
+    notifier::Notifier,
     supervisor::{AT_ONCE, Next, Reconciler, Task, parse},
 };
 use analysis_runs::AnalysisRuns;
+use group::GroupReader;
 use hooks::Hooks;
-use notifier::Notifier;
+pub use namespaces::NamespaceWatches;
 use preflight::{Preflight, PreflightResult};
+use required::Required;
 use sources::Sources;
-pub use templates::TemplateWatches;
 use templates::Templates;
 use tidegate_api::StoredStatus;
 use tidegate_api::{
-    Note, Phase, Reason, RolloutSpec, RolloutStatus, STATUS_FORMAT, State, conditions,
+    Note, Phase, Reason, RolloutSpec, RolloutStatus, STATUS_FORMAT, State,
     object::{Kind, Shared},
     state::{Assignment, ClusterReport, DesiredState},
 };
@@ -46,12 +50,13 @@ use tidegate_reconcile::extensions::with_router_defaults;
 use tidegate_release::{
     Observation, Plan, decide, due_analysis, due_samples,
     identity::{self, Resolution},
+    notify::{self, Origin},
     priority, spec_in_force,
 };
 pub use unsaved::UnsavedReleases;
 
 /// The minimum time between two status writes, so that the reports of a whole wave are saved together.
-const SAVE_INTERVAL: Duration = Duration::from_millis(20);
+pub const SAVE_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct RolloutReconciler {
     task: Task,
@@ -72,6 +77,8 @@ pub struct RolloutReconciler {
     hooks: Hooks,
     notifier: Notifier,
     templates: Templates,
+    group: GroupReader,
+    required: Required,
     /// The sources from the last time that the Fleet could be read, so that checks continue while it can't be.
     sources: Option<Sources>,
     arrivals: tidegate_reconcile::delivery::arrival::Arrivals,
@@ -89,6 +96,8 @@ impl Reconciler for RolloutReconciler {
             hooks: Hooks::new(task.clone()),
             notifier: Notifier::new(task.clone()),
             templates: Templates::new(task.clone()),
+            group: GroupReader::default(),
+            required: Required::default(),
             host: Arc::new(host::RolloutHost::new(task.clone())),
             task,
             spec: None,
@@ -111,7 +120,8 @@ impl Reconciler for RolloutReconciler {
                 () = self.until_edited(object) => return Ok(AT_ONCE),
             }
         }
-        let (stored, is_same_version) = (read_status(object), self.version.as_deref() == Some(object.version()));
+        let (stored, is_same_version) =
+            (read_status::<RolloutStatus>(object), self.version.as_deref() == Some(object.version()));
         self.saved.take_if(|saved| !is_same_version || stored.as_ref() == Ok(saved));
         let status = self.saved.as_deref().cloned().map_or(stored, Ok);
         let parsed = parse::<RolloutSpec>(object, "spec");
@@ -128,9 +138,10 @@ impl Reconciler for RolloutReconciler {
             return Ok(AT_ONCE);
         }
         let Some(expanded) = self.templates.expand(&spec, &status) else { return Ok(None) };
-        let written = with_router_defaults(expanded.spec.clone().audited());
+        let group = self.group.read(&self.task, object, &status);
+        let written = self.group.with_waves(with_router_defaults(expanded.spec.clone().audited()));
         let spec = spec_in_force(&written, &status);
-        let Ok(mut inputs) = hub_inputs::read(&self.task, object, &written, &status) else {
+        let (Ok(mut inputs), Some(group)) = (hub_inputs::read(&self.task, object, &written, &status), group) else {
             // This is the saved status, so it can be acted on even if the hub can't be read.
             self.assign_clusters(&spec, &status);
             return Ok(None);
@@ -151,6 +162,10 @@ impl Reconciler for RolloutReconciler {
         observation.samples = self.analysis.samples();
         observation.answers = self.hooks.answers();
         observation.unaffected_from = hub_inputs::unaffected_from(&self.task, object, &status, &mut self.arrivals);
+        observation.delivered_by =
+            status.clusters.iter().find_map(|one| self.arrivals.source_of_change(one)).map(Into::into);
+        observation.group = group;
+        observation.required = self.required.read(&self.task, spec.policy(), &status);
         let preflight = self.preflight.follow(&self.task, &spec, &resolved, &sources, &observation.reports);
         observation.queries_untried = preflight == PreflightResult::Pending;
         observation.blocker =
@@ -162,7 +177,7 @@ impl Reconciler for RolloutReconciler {
         resolution.stamp(&mut plan.status);
         plan.events.append(&mut resolution.events);
         expanded.record(&status, &mut plan.status);
-        self.notifier.record(object, &spec, &sources, &status, &mut plan);
+        let origin = self.record_notifications(object, &spec, &sources, &status, &mut plan);
         plan.status.lease = Some(self.task.context.lease.clone());
         let is_busy =
             plan.status.release.as_ref().is_some_and(|one| matches!(one.state, State::Open | State::RollingBack));
@@ -185,7 +200,7 @@ impl Reconciler for RolloutReconciler {
             let Some(version) = saved? else { return Ok(AT_ONCE) };
             self.assign_clusters(&spec, &plan.status);
             self.announce(object, &status, &plan);
-            self.notifier.send(object, &spec, &plan.status);
+            self.notifier.send(object, &origin, &plan.status.notifications);
             self.hooks.follow(&spec, &plan);
             self.hooks.publish(&spec, &plan);
             (self.version, self.saved) = (Some(version), Some(plan.status.into()));
@@ -195,7 +210,7 @@ impl Reconciler for RolloutReconciler {
         }
         self.clock = clock;
         self.task.context.unsaved.set(&self.task, None);
-        self.notifier.send(object, &spec, &status);
+        self.notifier.send(object, &origin, &status.notifications);
         self.hooks.follow(&spec, &plan);
         self.analysis.follow(plan.analysis, &spec, &sources);
         self.analysis.follow_samples(plan.samples, &spec, &sources);
@@ -208,11 +223,12 @@ impl Reconciler for RolloutReconciler {
 }
 
 /// The time left, rounded up so that a timer never fires just before it.
-fn until(time: Timestamp) -> Duration {
+pub fn until(time: Timestamp) -> Duration {
     Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default() + Duration::from_millis(1)
 }
 
-fn read_status(object: &Shared) -> Result<RolloutStatus, Note> {
+/// The status of a Rollout or a group, unless a later version wrote it.
+pub fn read_status<T: DeserializeOwned>(object: &Shared) -> Result<T, Note> {
     match StoredStatus(object).format() {
         format if format > STATUS_FORMAT.into() => Err(Note::new(
             Reason::NewerFormat,
@@ -223,13 +239,13 @@ fn read_status(object: &Shared) -> Result<RolloutStatus, Note> {
 }
 
 impl RolloutReconciler {
-    /// The queue for the next decision. There is none after an edit, which may be a command or an alert, or for the first
-    /// decision about a release that is under way.
+    /// The queue for the next decision. There is none after an edit, which may be a command or an alert, after a
+    /// change of its group, or for the first decision about a release that is under way.
     fn turns(&self, object: &Shared) -> Option<&'static Turns> {
         let phase = Phase::deserialize(&object["status"]["phase"]);
         let is_idle = matches!(phase, Ok(Phase::Ready | Phase::Succeeded | Phase::RolledBack));
         let can_wait = match &self.version {
-            Some(version) => version == object.version(),
+            Some(version) => version == object.version() && !self.group.has_changed(&self.task),
             None => is_idle && self.spec.is_none(),
         };
         can_wait.then_some(if is_idle { &turns::IDLE_DECISIONS } else { &turns::DECISIONS })
@@ -238,13 +254,15 @@ impl RolloutReconciler {
     async fn until_edited(&self, object: &Shared) {
         let Task { signal, namespace, name, .. } = &self.task;
         let live = || self.task.reader().version(Kind::Rollout, namespace, name);
-        while !matches!(live(), Ok(live) if live != object.version().parse().ok()) {
+        while !matches!(live(), Ok(live) if live != object.version().parse().ok())
+            && !self.group.has_changed(&self.task)
+        {
             signal.woken().await;
         }
     }
 
-    /// Writes the status and returns the new version. Returns `None` if the object was edited while the write was
-    /// queued, because the edit may be a command.
+    /// Writes the status and returns the new version. Returns `None` if the object or its group was edited while the
+    /// write was queued, because the edit may ask for a rollback.
     async fn save(&self, object: &Shared, status: &RolloutStatus) -> Result<Option<String>, Error> {
         let Task { context, signal, .. } = &self.task;
         let _permit = tokio::select! {
@@ -304,6 +322,32 @@ impl RolloutReconciler {
         }
     }
 
+    /// Adds the notifications and commit statuses that `plan` causes to its status. Returns what they are about.
+    fn record_notifications(
+        &self,
+        object: &Shared,
+        spec: &RolloutSpec,
+        sources: &Sources,
+        before: &RolloutStatus,
+        plan: &mut Plan,
+    ) -> Origin {
+        let Task { namespace, name, .. } = &self.task;
+        let origin = Origin { namespace: namespace.clone(), name: name.clone(), fleet: spec.fleet().map(Into::into) };
+        let receivers = spec.policy().notifications.iter().chain(&sources.receivers).cloned();
+        let (git, others): (Vec<_>, Vec<_>) = receivers.partition(|receiver| receiver.kind.sets_commit_status());
+        let now = Timestamp::now();
+        let notices = notify::notices(&origin, before, &plan.status, &plan.events, now);
+        if let Some(fault) = sources.receivers_fault.as_ref().filter(|_| !notices.is_empty()) {
+            self.notifier.warn(object, &fault.message);
+        }
+        self.notifier.record(&mut plan.status.notifications, notices, &others);
+        if !git.is_empty() {
+            let statuses = notify::commit_notices(&origin, before, &plan.status, now);
+            self.notifier.record(&mut plan.status.notifications, statuses, &git);
+        }
+        origin
+    }
+
     fn announce(&self, object: &Shared, before: &RolloutStatus, plan: &Plan) {
         let context = &self.task.context;
         plan.events.iter().for_each(|event| context.events.publish(object, event));
@@ -314,12 +358,7 @@ impl RolloutReconciler {
     async fn report_unreadable(&mut self, object: &Shared, fault: Option<Note>) -> Result<Next, Error> {
         self.reconcilers.clear();
         let Some(fault) = fault.filter(|_| self.task.context.leadership.is_held()) else { return Ok(None) };
-        let before = StoredStatus(object).conditions();
-        let wanted = [("Ready", false, fault.clone()), ("Stalled", true, fault.clone())];
-        let mut status = tidegate_api::object::Object(object["status"].clone());
-        status.set(&["conditions"], json!(conditions(&before, wanted, object.generation(), Timestamp::now())));
-        status.set(&["message"], fault.message);
-        self.task.save(object, status.0).await.map(|()| None)
+        self.task.report_unreadable(object, fault).await.map(|()| None)
     }
 }
 

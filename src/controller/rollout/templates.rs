@@ -1,12 +1,8 @@
 //! Reads a Rollout's templates from the hub, and expands them.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::{collections::HashMap, sync::Arc};
 
-use parking_lot::Mutex;
-
+use super::namespaces;
 use crate::controller::supervisor::Task;
 use tidegate_api::{
     Message, Note, Reason, RolloutSpec, RolloutStatus, TemplateCopy, TemplateId, TemplateKind, expansion, object::Kind,
@@ -18,13 +14,9 @@ use tidegate_reconcile::{
 };
 use tidegate_release::inheritance::{self, Expanded};
 
-/// Watches on the namespaces of shared templates, for a controller that otherwise watches only one namespace.
-#[derive(Default)]
-pub struct TemplateWatches(Mutex<HashMap<String, Weak<Cluster>>>);
-
 pub struct Templates {
     task: Task,
-    /// Keeps open the watches in `TemplateWatches` that this Rollout uses.
+    /// Keeps open the watches on the namespaces of its templates.
     template_watches: HashMap<String, Arc<Cluster>>,
     /// The latest result, and the spec as written that it came from.
     last: Option<(Arc<RolloutSpec>, Arc<Expanded>)>,
@@ -88,7 +80,8 @@ impl Templates {
             TemplateKind::AnalysisTemplate => Kind::AnalysisTemplate,
             TemplateKind::RolloutTemplate => Kind::RolloutTemplate,
         };
-        let hub = self.hub_for(&id.namespace);
+        let hub = namespaces::hub_for(&self.task.context, &id.namespace);
+        self.template_watches.insert(id.namespace.clone(), hub.clone());
         let reader = Reader::new(&hub, &self.task.signal);
         let remedy = match reader.get(kind, &id.namespace, &id.name)? {
             Some(object) => return Ok(Ok(TemplateCopy::of(id, &object))),
@@ -96,20 +89,5 @@ impl Templates {
             None => format!("install the CRD {}, and create it", kind.crd_name()),
         };
         Ok(Err((Reason::TemplateMissing, Message::new("does not exist", remedy))))
-    }
-
-    fn hub_for(&mut self, namespace: &str) -> Arc<Cluster> {
-        let context = &self.task.context;
-        if context.options.watch_namespace.as_ref().is_none_or(|watched| watched == namespace) {
-            return context.hub.clone();
-        }
-        let mut shared = context.template_watches.0.lock();
-        shared.retain(|_, namespace_watch| namespace_watch.strong_count() > 0);
-        let namespace_watch = shared.get(namespace).and_then(Weak::upgrade);
-        let namespace_watch =
-            namespace_watch.unwrap_or_else(|| Cluster::connect(context.hub.client().clone(), namespace));
-        shared.insert(namespace.into(), Arc::downgrade(&namespace_watch));
-        self.template_watches.insert(namespace.into(), namespace_watch.clone());
-        namespace_watch
     }
 }

@@ -11,7 +11,7 @@ use tidegate_api::{ClusterSelector, object::Object, validate};
 
 #[derive(clap::Args, Clone, Debug)]
 pub struct Shard {
-    /// Act only on the Applications, Rollouts, Fleets and AttachedClusters with these labels, written as for kubectl
+    /// Act only on the Applications, Rollouts, RolloutGroups, Fleets and AttachedClusters with these labels, written as for kubectl
     #[arg(long, value_name = "SELECTOR", requires = "shard", value_parser = selector)]
     selector: Option<Selector>,
     /// The name of this shard, whose replicas compete for the Lease tidegate-NAME

@@ -117,7 +117,7 @@ impl Ownership {
             let wanted = [("Ready", false, note.clone()), ("Stalled", true, note.clone())];
             let mut status = Object(object["status"].clone());
             status.set(&["conditions"], json!(conditions(&before, wanted, object.generation(), Timestamp::now())));
-            if task.kind == Kind::Rollout {
+            if matches!(task.kind, Kind::Rollout | Kind::RolloutGroup) {
                 status.set(&["message"], &*note.message);
             }
             task.save(object, status.0).await?;

@@ -3,6 +3,7 @@
 
 import { h } from "./dom.js";
 import { isIn, matching } from "./filters.js";
+import { groupSection } from "./groups.js";
 import { ago, CONCERNS, count, pathOf, pill, prose, tags } from "./parts.js";
 
 /** @import { Board, Mark, Row, Tone } from "./types.js" */
@@ -48,6 +49,7 @@ export function overview(board, filter, choose) {
     ),
     rows.length === 0 && h("p.empty", {}, nothing),
     section("attention", "Need attention", inGroup("attention"), card),
+    groupSection(board.groups, rows),
     section("releasing", "In progress", inGroup("releasing"), card),
     section("rest", "Idle", inGroup("rest"), tile),
   ];

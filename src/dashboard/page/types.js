@@ -9,7 +9,8 @@
  * @typedef {"bad" | "warn" | "busy" | "good" | "quiet"} Tone
  * @typedef {{reason: string, message: string}} Note
  * @typedef {{hub: string | null, user: string | null, namespace: string | null, readOnly: boolean, now: string}} Session
- * @typedef {{rows: Row[], clusterLists: string[][]}} Board
+ * @typedef {{rows: Row[], clusterLists: string[][], groups: Group[]}} Board
+ * @typedef {{name: string, after: string[], change: string, cells: ({state: string, label: string} | null)[]}} Service
  * @typedef {{at: string, warning: boolean, reason: string, message: string}} Entry
  * @typedef {{entries: Entry[], fault: string | null}} Timeline
  * @typedef {{name: string, result: "Pass" | "Fail" | "NoData" | "Error", message: string, dryRun?: boolean}} Check
@@ -36,6 +37,17 @@
  * @property {number} clusters
  * @property {Mark[][]} waves
  * @property {string[]} unreachable
+ */
+
+/**
+ * @typedef {object} Group
+ * @property {string} namespace
+ * @property {string} name
+ * @property {string} phase
+ * @property {string} message
+ * @property {number} release
+ * @property {string[]} waves
+ * @property {Service[]} services
  */
 
 /**

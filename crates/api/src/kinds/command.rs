@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Labels, Release, RolloutStatus, Stage, is_default, one_line, some_of};
+use super::{Labels, Release, RolloutStatus, Stage, State, is_default, one_line, some_of};
 use crate::reason::{Override, Reason};
 
 /// What to do. Commands that arrive together are taken in this order.
@@ -75,6 +75,9 @@ pub struct Command {
     pub hold: Option<Reason>,
     /// `undo`: the release whose result to return to; 0 is the adopted revision.
     pub to: Option<u32>,
+    /// `undo`: go back past a forward-only change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub force: bool,
     /// `abandon`: the clusters to give up on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clusters: Vec<String>,
@@ -89,7 +92,7 @@ impl Command {
 
     /// The command's flags, as they were typed.
     pub fn flags(&self) -> Vec<String> {
-        let switches = [(self.full, "--full"), (self.override_freeze, "--override-freeze")];
+        let switches = [(self.full, "--full"), (self.override_freeze, "--override-freeze"), (self.force, "--force")];
         let mut flags = Vec::from_iter(switches.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.into()));
         flags.extend(self.to.map(|to| format!("--to {to}")));
         flags.extend((!self.clusters.is_empty()).then(|| format!("--cluster {}", some_of(&self.clusters))));
@@ -100,6 +103,14 @@ impl Command {
     /// again.
     pub fn refusal(&self, verb: Verb, status: &RolloutStatus, rollout: &RolloutName) -> Option<String> {
         let latest = status.release_number();
+        // An undo of a group is stored on each of its Rollouts, and the group may pass the first one on sooner.
+        if verb == Verb::Undo
+            && self.to.is_some()
+            && self.release.checked_add(1) == Some(latest)
+            && is_undone_by_group(status)
+        {
+            return status.undo_target(self.to).ok().and_then(|_| self.undo_refusal(status));
+        }
         if !matches!(verb, Verb::Abandon | Verb::Restart) && self.release != latest {
             return Some(format!("it was given for release {}, and the latest is {latest}", self.release));
         }
@@ -108,11 +119,13 @@ impl Command {
             (Verb::Abandon, _) => self.abandon_refusal(status),
             (Verb::Restart, _) => restart_refusal(status, rollout),
             (Verb::Undo, Some(_)) => Some(format!("release {latest} is open; run {} first", rollout.command("abort"))),
-            (Verb::Undo, None) => status.undo_target(self.to).err(),
+            (Verb::Undo, None) => self.undo_refusal(status),
             (Verb::Retry, Some(release)) if release.cause.is_some() => None,
             (Verb::Retry, _) if status.clusters.iter().any(|cluster| cluster.rejected.is_some()) => None,
             (Verb::Retry, _) => Some("no cluster holds a rejected change".into()),
             (Verb::Abort, None) if status.running_restart().is_some() => None,
+            // An abort of a group is stored on each of its Rollouts, and the group may pass the first one on sooner.
+            (Verb::Abort, None) if status.release.as_ref().is_some_and(is_rolled_back_by_group) => None,
             (_, None) if status.is_release_about_to_open() => {
                 Some("a change has arrived, and its release is not open yet; give the command again in a moment".into())
             }
@@ -131,6 +144,16 @@ impl Command {
                 release.cause.as_ref().map(|cause| format!("the release has failed: {}", cause.message))
             }
             (Verb::Promote, Some(release)) => self.promote_refusal(release),
+        }
+    }
+
+    fn undo_refusal(&self, status: &RolloutStatus) -> Option<String> {
+        match status.undo_target(self.to) {
+            Ok(first) if status.crosses_forward_only(first) && !self.force => Some(format!(
+                "it would take back a forward-only change in {}; add --force if the earlier version can still run",
+                status.undo_from(first).describe()
+            )),
+            target => target.err(),
         }
     }
 
@@ -171,6 +194,16 @@ impl Command {
             Some(_) => None,
         })
     }
+}
+
+fn is_undone_by_group(status: &RolloutStatus) -> bool {
+    let is_own = status.log.iter().any(|one| one.verb == Verb::Undo && one.release == Some(status.release_number()));
+    status.group.is_some() && !is_own && status.release.as_ref().is_some_and(|release| release.undo.is_some())
+}
+
+fn is_rolled_back_by_group(release: &Release) -> bool {
+    release.state == State::RollingBack
+        && release.cause.as_ref().is_some_and(|cause| cause.reason == Reason::GroupRolledBack)
 }
 
 fn restart_refusal(status: &RolloutStatus, rollout: &RolloutName) -> Option<String> {

@@ -13,24 +13,28 @@ pub const NOTIFICATIONS_ANNOTATION: &str = "tidegate.dev/notifications";
 /// The most receivers of a policy, and of a Fleet.
 pub const MAX_RECEIVERS: usize = 8;
 
-/// A chat channel or a webhook that is notified of releases.
+/// A chat channel, a webhook or a Git repository that is notified of releases.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Receiver {
     /// The service, which decides the format of the messages. The address is an incoming webhook for `slack`, `discord`
     /// and `googleChat`, and for `teams` a workflow that starts when a Teams webhook request is received. Users' text
     /// is escaped so that it can't mention anyone or add markup. A chat message names 20 clusters and counts the rest,
-    /// and cuts its title at 150 bytes and each fact at 1,000. `webhook` posts signed JSON to any URL.
+    /// and cuts its title at 150 bytes and each fact at 1,000. `webhook` posts signed JSON to any URL. `github` and
+    /// `gitlab` set the status `tidegate/NAMESPACE/ROLLOUT` on the release's commit, with the first 140 characters of its
+    /// cause.
     #[serde(rename = "type")]
     pub kind: ReceiverType,
     /// A Secret in the Rollout's namespace with the URL under `address`. A `webhook` also needs a `signingKey` of at
-    /// least 24 bytes in base64, with or without the prefix `whsec_`. The Secret may have the keys that a metric's
+    /// least 24 bytes in base64, with or without the prefix `whsec_`. For `github` and `gitlab` the address is the
+    /// repository's in the API, and `token` is needed too. The Secret may have the keys that a metric's
     /// `provider.secretRef` takes, which are sent only to that address.
     pub secret_ref: ReceiverSecret,
     /// The events to send. Defaults to all four. `started` is sent when a release opens. `waitingForApproval` is sent
     /// when it waits for a person: for an approval, a closed gate, `VersionSkew`, `AlertFiring`, or a failure under
     /// `onFailure: pause`. `promoted` is sent when the last wave has passed. `rolledBack` is sent when a rollback
-    /// begins, without waiting for the clusters to confirm it. A superseded release has no last message.
+    /// begins, without waiting for the clusters to confirm it. A superseded release has no last message, except
+    /// for its commit status.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 4))]
     pub events: Vec<Milestone>,
@@ -45,6 +49,8 @@ pub enum ReceiverType {
     Discord,
     GoogleChat,
     Webhook,
+    Github,
+    Gitlab,
 }
 
 /// The Secret that holds a receiver's address.
@@ -88,6 +94,8 @@ pub struct PendingNotification {
     /// The first few paths that the release changes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paths: Vec<String>,
+    /// The commit whose status is set.
+    pub commit: Option<String>,
     /// Why it happened.
     pub cause: Note,
 }
@@ -104,7 +112,12 @@ impl Receiver {
 }
 
 impl ReceiverType {
-    pub const ALL: [ReceiverType; 5] = [Self::Slack, Self::Teams, Self::Discord, Self::GoogleChat, Self::Webhook];
+    pub const ALL: [ReceiverType; 7] =
+        [Self::Slack, Self::Teams, Self::Discord, Self::GoogleChat, Self::Webhook, Self::Github, Self::Gitlab];
+
+    pub fn sets_commit_status(self) -> bool {
+        matches!(self, Self::Github | Self::Gitlab)
+    }
 
     /// The name as it is written in a spec.
     pub fn name(self) -> &'static str {
@@ -114,6 +127,8 @@ impl ReceiverType {
             Self::Discord => "discord",
             Self::GoogleChat => "googleChat",
             Self::Webhook => "webhook",
+            Self::Github => "github",
+            Self::Gitlab => "gitlab",
         }
     }
 }

@@ -26,6 +26,15 @@ pub struct RolloutPolicy {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub waves: Vec<Wave>,
+    /// Other Rollouts, at most 8, in which each new image must have succeeded before it is released here. A release
+    /// that changes no image is not held.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8))]
+    pub requires: Vec<Requirement>,
+    /// The other namespaces whose Rollouts may name this one in `requires`, or `*` for all. Defaults to none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024), inner(length(max = 63), pattern(r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$")))]
+    pub shared_with: Vec<String>,
     /// Alerts that roll a release back, at most 32 matchers, of which one must match. An alert fails the open release
     /// if it began after that release's first traffic, and holds it if it began before. An alert is forgotten when it
     /// resolves, or after 5 hours without a repeat, and a Rollout keeps the 32 that began last. Its start is taken from
@@ -76,6 +85,33 @@ pub struct RolloutPolicy {
     /// Whether removing the rollout hands traffic back to your workload. Defaults to true. With false the primary keeps
     /// serving, and a later Rollout can take it over. It has no effect on a workload that is updated in place.
     pub revert_on_deletion: Option<bool>,
+}
+
+/// A Rollout in which an image must have succeeded first.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Requirement {
+    /// The Rollout's name. It remembers its last 10 releases, and 32 images from before those.
+    #[schemars(length(max = 253), pattern("^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    pub rollout: String,
+    /// Defaults to the namespace of this object. A Rollout elsewhere must list that one in `rolloutPolicy.sharedWith`.
+    /// With `--watch-namespace`, the controller must be allowed to list and watch Rollouts there.
+    #[schemars(length(max = 63), pattern("^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$"))]
+    pub namespace: Option<String>,
+    /// How long the image must have run there, from its success until now or until the next version's. Defaults to 0.
+    #[schemars(range(max = MAX_SECONDS))]
+    pub soak_seconds: Option<u32>,
+}
+
+impl Requirement {
+    pub fn namespace_or<'a>(&'a self, own: &'a str) -> &'a str {
+        self.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or(own)
+    }
+
+    pub fn soak(&self) -> SignedDuration {
+        seconds(self.soak_seconds, 0)
+    }
 }
 
 /// What a failure does to promoted clusters.

@@ -3,6 +3,7 @@
 mod cluster;
 mod gates;
 mod partial;
+mod passed;
 mod release;
 mod restart;
 mod undo;
@@ -11,11 +12,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Acknowledgement, Condition, HookStatus, Inheritance, PendingNotification, PodCount, Weight, is_default};
+use super::{
+    Acknowledgement, Condition, GroupMembership, HookStatus, Inheritance, PendingNotification, PodCount, Weight,
+    is_default,
+};
 use crate::reason::Reason;
 pub use cluster::*;
 pub use gates::*;
 pub use partial::*;
+pub use passed::*;
 pub use release::*;
 pub use restart::*;
 pub use undo::*;
@@ -37,7 +42,7 @@ pub struct RolloutStatus {
     /// The state in one word. `Initializing`: the workload is being adopted. `Ready`: nothing has been released yet.
     /// `Progressing`: a release is moving, or waits for clusters or pods. `Paused`: it waits for a person or a date, or
     /// the workload is scaled to 0. `RollingBack`: some cluster has not yet confirmed its baseline. `RolledBack`: only
-    /// old pods serve. `Succeeded`: the primary runs the change in every cluster that got it.
+    /// old pods serve, except where a forward-only change was promoted. `Succeeded`: the primary runs the change in every cluster that got it.
     #[serde(default)]
     pub phase: Phase,
     /// The state in one sentence.
@@ -52,6 +57,8 @@ pub struct RolloutStatus {
     /// named after it.
     #[serde(default)]
     pub conditions: Vec<Condition>,
+    /// The RolloutGroup that it is in.
+    pub group: Option<GroupMembership>,
     /// The latest release.
     pub release: Option<Release>,
     /// Each cluster, in the order of the waves.
@@ -63,6 +70,9 @@ pub struct RolloutStatus {
     /// The last 10 releases that have ended, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Vec<Record>,
+    /// The last 32 images that succeeded in releases before those in `history`, for `requires`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_images: Vec<PassedImage>,
     /// The earliest release whose result `undo` can still return to; 0 is the adopted revision. `undo` reaches back 5
     /// successful releases.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -108,6 +118,11 @@ impl RolloutStatus {
     /// The latest release, if it is open.
     pub fn open_release(&self) -> Option<&Release> {
         self.release.as_ref().filter(|release| release.state == State::Open)
+    }
+
+    /// The record of a release that has ended, while the history has it.
+    pub fn record(&self, number: u32) -> Option<&Record> {
+        self.history.iter().find(|record| record.number == number)
     }
 
     pub fn cluster(&self, name: &str) -> Option<&ClusterStatus> {

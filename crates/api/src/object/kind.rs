@@ -52,6 +52,7 @@ pub enum Kind {
     ResourceBinding,
     PolicyException,
     Rollout,
+    RolloutGroup,
     RolloutTemplate,
     ScaledObject,
     Secret,
@@ -152,6 +153,7 @@ impl Kind {
             }
             Kind::PolicyException => KindInfo::custom("kyverno.io/v2", "PolicyException", "policyexceptions"),
             Kind::Rollout => KindInfo::custom("tidegate.dev/v1alpha1", "Rollout", "rollouts"),
+            Kind::RolloutGroup => KindInfo::custom("tidegate.dev/v1alpha1", "RolloutGroup", "rolloutgroups"),
             Kind::RolloutTemplate => KindInfo::custom("tidegate.dev/v1alpha1", "RolloutTemplate", "rollouttemplates"),
             Kind::ScaledObject => KindInfo::custom("keda.sh/v1alpha1", "ScaledObject", "scaledobjects"),
             Kind::Secret => KindInfo::built_in("v1", "Secret", "secrets").watched(Watch::Metadata).created(),

@@ -27,6 +27,11 @@ pub enum HoldKind {
     SecretNotAllowed,
     ThresholdMissing,
     RateLimited,
+    WaitingForGroup,
+    WaitingForRollouts,
+    WaitingForRollback,
+    DependencyBehind,
+    RequirementUnmet,
     /// Any other problem in the spec, the Fleet or a cluster.
     Problem,
 }
@@ -46,7 +51,7 @@ pub enum WaitsFor {
     CheckEdit,
     /// The reset of a metric provider's rate limit.
     RateLimit,
-    /// A cluster, or the fix of a problem.
+    /// A cluster, another Rollout, or the fix of a problem.
     Cluster,
 }
 
@@ -63,13 +68,14 @@ impl HoldKind {
         use HoldKind::*;
         match self {
             Approval | VersionSkew | WaveLost | CheckRemoved | AlertFiring | OutsideWindow | Frozen | Paused
-            | WorkloadPaused | Suspended | Failed => WaitsFor::PersonOrDate,
+            | WorkloadPaused | Suspended | Failed | DependencyBehind | RequirementUnmet => WaitsFor::PersonOrDate,
             GateClosed => WaitsFor::Gate,
             WaitingForHook | HookFailed | HookError => WaitsFor::Hook,
             WaveTooLarge | StatusTooLarge => WaitsFor::SmallerRollout,
             SecretNotAllowed | ThresholdMissing => WaitsFor::CheckEdit,
             RateLimited => WaitsFor::RateLimit,
-            WaitingForChange | Unreachable | Preflight | PodsNotReady | Problem => WaitsFor::Cluster,
+            WaitingForChange | Unreachable | Preflight | PodsNotReady | Problem | WaitingForGroup
+            | WaitingForRollouts | WaitingForRollback => WaitsFor::Cluster,
         }
     }
 
@@ -77,9 +83,10 @@ impl HoldKind {
         use HoldKind::*;
         match self {
             Approval | WaveLost | CheckRemoved | VersionSkew | AlertFiring | WaitingForChange | Unreachable
-            | GateClosed | HookFailed | HookError | WaitingForHook => Override::Promote,
+            | GateClosed | HookFailed | HookError | WaitingForHook | WaitingForRollouts | WaitingForRollback
+            | DependencyBehind | RequirementUnmet => Override::Promote,
             Paused | OutsideWindow | Preflight | PodsNotReady | WaveTooLarge | StatusTooLarge | SecretNotAllowed
-            | ThresholdMissing | RateLimited | Problem => Override::OnlyFull,
+            | ThresholdMissing | RateLimited | WaitingForGroup | Problem => Override::OnlyFull,
             Suspended | Frozen | Failed | WorkloadPaused => Override::Never,
         }
     }

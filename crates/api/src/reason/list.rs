@@ -170,7 +170,7 @@ reasons! {
     WorkloadPaused => Hold(HoldKind::WorkloadPaused),
     /// `suspend` is true. Set it to false.
     Suspended => Hold(HoldKind::Suspended),
-    /// The release failed with `onFailure: pause`. Run `abort` to roll back, or `retry` or `resume` to start again.
+    /// The release failed with `onFailure: pause`, or is forward-only. Run `abort` to end it, or `retry` or `resume` to start again.
     Failed => Hold(HoldKind::Failed),
     /// A hook has not answered yet. After its `timeoutSeconds` that is a `HookError`.
     WaitingForHook => Hold(HoldKind::WaitingForHook),
@@ -198,6 +198,20 @@ reasons! {
     /// A metric has no range, so any value would pass. No release starts, and an open one keeps its weight. Set `min`
     /// or `max` in its `thresholdRange`, or set `dryRun`.
     ThresholdMissing => Hold(HoldKind::ThresholdMissing),
+    /// The Rollout waits for others in its group to finish a wave or the release. The message names them.
+    WaitingForGroup => Hold(HoldKind::WaitingForGroup),
+    /// Other Rollouts of the group may still get a change. The wait ends after the group's `arrivalSeconds`, or on
+    /// `promote`.
+    WaitingForRollouts => Hold(HoldKind::WaitingForRollouts),
+    /// The group is still rolling back its last release. If that is stuck, `promote` ends it: the primaries that have
+    /// not gone back yet keep their revision, as their baseline.
+    WaitingForRollback => Hold(HoldKind::WaitingForRollback),
+    /// A Rollout that this one comes after doesn't run its latest change in some cluster, because it was rejected or
+    /// skipped there. Release or revert that change, cordon the cluster, or run `promote`.
+    DependencyBehind => Hold(HoldKind::DependencyBehind),
+    /// An image has not succeeded in a Rollout that `requires` names, or has not run there for `soakSeconds`. Wait, or
+    /// run `promote`.
+    RequirementUnmet => Hold(HoldKind::RequirementUnmet),
 
     /// A metric was out of its range. The release fails when that has happened `checkFailedTimes` times in one cluster,
     /// or if the metric is failing at the timeout. Fix the change, or fix the metric and run `retry`.
@@ -235,6 +249,9 @@ reasons! {
     Cancelled => Withdrawal,
     /// The Rollout was deleted during a release.
     Removed => Withdrawal,
+    /// Another Rollout of the group failed or was aborted. After a failure, this change is released again with that
+    /// Rollout's next one. Otherwise run `retry` on the group.
+    GroupRolledBack => Withdrawal,
 
     /// A read from the hub or a member failed. It is tried again.
     ReadFailed => Transient,
@@ -278,6 +295,9 @@ reasons! {
     NewerFormat => Problem,
     /// No running shard has selected this object for 10 seconds. Correct its labels, or start a shard for it.
     NoShard => Problem,
+    /// The group has a cycle, or names a Rollout that doesn't exist, is in another group or has other waves. The spec
+    /// that was last accepted stays in force. Correct what the message names.
+    InvalidGroup => Problem,
     /// The Fleet doesn't exist. Create it, or correct `destination.fleet`.
     FleetMissing => Problem,
     /// A destination selects no cluster. Add one to the Fleet, or correct the selector.
@@ -533,6 +553,9 @@ reasons! {
     /// Kurator made Flux objects that tidegate has no use for, and leaves alone. Deleting one removes what it
     /// installed.
     Leftovers => Warning,
+    /// A rollback has left promoted primaries as they are, because their change is forward-only, or one that depends
+    /// on it is. Apply a fix, or run `undo --force`.
+    ForwardOnly => Warning,
     /// A notification was not delivered. The event names the receiver's Secret. After no answer in 10 seconds, no
     /// connection, an unusable Secret, or HTTP 408 or 5xx, it was tried three more times, after about 1, 3 and 9
     /// seconds. After HTTP 429 it was tried ten more times over about 11 minutes. A redirect or another 4xx is not

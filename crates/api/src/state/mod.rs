@@ -73,6 +73,8 @@ impl DesiredState {
         let waiting = cluster.state == ClusterState::Waiting;
         let in_use =
             [&cluster.baseline, &cluster.primary, &cluster.canary, &candidate, &cluster.rejected].into_iter().flatten();
+        let to_return_to =
+            cluster.past.iter().map(|past| &past.revision).chain(cluster.kept.iter().map(|kept| &kept.revision));
         DesiredState {
             leave: cluster.is_leaving(),
             baseline: cluster.baseline.clone(),
@@ -85,7 +87,7 @@ impl DesiredState {
             adopting: cluster.state == ClusterState::Adopting,
             rejected: cluster.rejected.clone(),
             hold_size: waiting || cluster.is_active() || cluster.state == ClusterState::Promoted,
-            keep: in_use.chain(cluster.past.iter().map(|past| &past.revision)).cloned().collect(),
+            keep: in_use.chain(to_return_to).cloned().collect(),
             preflight: if waiting && !cluster.preflighted { candidate } else { None },
             restart: None,
             verdict: None,

@@ -5,6 +5,7 @@ mod abilities;
 mod admission;
 mod application;
 mod compare;
+mod group;
 mod hook;
 mod metric;
 mod provider;
@@ -17,11 +18,12 @@ mod workload;
 use std::{collections::BTreeSet, fmt};
 
 use crate::{
-    kinds::{Message, Note, RolloutBlock, RolloutPolicy, Window},
+    kinds::{Message, Note, RolloutBlock, RolloutPolicy, Wave, Window},
     reason::Reason,
 };
 pub use abilities::{ANY_CONDITION, Extensions, RouterAbilities, WorkloadAbilities};
 pub use application::{application, delivery, fleet};
+pub use group::{Placement, group, group_placements, in_other_group};
 
 /// What a finding means for the rollout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +115,7 @@ pub fn rollout(at: &str, block: &RolloutBlock, extensions: &Extensions) -> Vec<F
     analysis(&mut found, &format!("{at}.trafficAnalysis"), policy);
     step_checks::check(&mut found, &at, policy);
     windows(&mut found, &at, &policy.windows);
-    waves(&mut found, &at, policy);
+    waves(&mut found, &at, &policy.waves);
     found.0
 }
 
@@ -146,10 +148,10 @@ fn analysis(found: &mut Findings, at: &str, policy: &RolloutPolicy) {
     metric::together(found, at, policy);
 }
 
-fn waves(found: &mut Findings, at: &str, policy: &RolloutPolicy) {
+fn waves(found: &mut Findings, at: &str, waves: &[Wave]) {
     let mut names = BTreeSet::new();
     let mut all_taken = false;
-    for (index, wave) in policy.waves.iter().enumerate() {
+    for (index, wave) in waves.iter().enumerate() {
         let at = format!("{at}.waves[{index}]");
         if !names.insert(wave.name_at(index)) {
             found.add(

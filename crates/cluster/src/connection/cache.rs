@@ -53,6 +53,7 @@ pub fn is_listed_whole(id @ (kind, _): StoreId) -> bool {
 pub fn is_hub_kind(kind: Kind) -> bool {
     use Kind::*;
     matches!(kind, Application | AttachedCluster | CapiCluster | ClusterProfile | Fleet | KuratorCluster | Rollout)
+        || kind == RolloutGroup
         || matches!(kind, GitRepository | HelmRelease | HelmRepository | Kustomization | OciRepository)
         || matches!(kind, ClusterOverridePolicy | KarmadaCluster | OverridePolicy | ResourceBinding)
 }

@@ -31,6 +31,8 @@ const AFTERWARDS: SignedDuration = SignedDuration::from_secs(5);
 pub struct SyncSnapshot {
     /// A digest of the source's revision and of everything else that determines what is applied.
     revision: String,
+    /// The source's revision, as Flux writes it.
+    source: String,
     applied: bool,
 }
 
@@ -47,8 +49,9 @@ struct Entry {
 #[derive(Default)]
 pub struct Arrivals {
     entries: BTreeMap<String, Entry>,
-    /// For each cluster, the revision of its workload that is known to have come from Flux.
-    delivered: BTreeMap<String, String>,
+    /// For each cluster, the revision of its workload that is known to have come from Flux, and the source's revision
+    /// that brought it.
+    delivered: BTreeMap<String, (String, String)>,
 }
 
 impl Arrivals {
@@ -85,10 +88,17 @@ impl Arrivals {
             if let (Some(began), Some(applied), Some(template)) = (entry.began, entry.applied_at, &cluster.template)
                 && began.duration_since(template.since) <= SETTLING
                 && template.since.duration_since(applied) <= AFTERWARDS
+                && self.delivered.get(&cluster.name).is_none_or(|(known, _)| *known != template.revision)
             {
-                self.delivered.insert(cluster.name.clone(), template.revision.clone());
+                self.delivered.insert(cluster.name.clone(), (template.revision.clone(), seen.source.clone()));
             }
         }
+    }
+
+    /// The source's revision that brought the cluster's change, if Flux is known to have brought it.
+    pub fn source_of_change(&self, cluster: &ClusterStatus) -> Option<&str> {
+        let (revision, source) = self.delivered.get(&cluster.name)?;
+        (*revision == cluster.change.as_ref()?.revision).then_some(source)
     }
 
     /// The clusters that received the source revision which started the current release, and whose workload did not
@@ -96,7 +106,7 @@ impl Arrivals {
     pub fn unaffected_from(&self, status: &RolloutStatus) -> BTreeMap<String, Timestamp> {
         let applied = |cluster: &ClusterStatus| self.entries.get(&cluster.name).filter(|entry| entry.applied);
         let changed = || status.clusters.iter().filter_map(|one| Some((one, one.change.as_ref()?)));
-        if changed().any(|(one, change)| self.delivered.get(&one.name) != Some(&change.revision)) {
+        if changed().any(|(one, _)| self.source_of_change(one).is_none()) {
             return BTreeMap::new();
         }
         // Flux may have applied a later revision since, but that always includes the one that started the release.
@@ -145,6 +155,7 @@ fn snapshot(policy: &str, syncs: &[Shared]) -> Option<SyncSnapshot> {
         BTreeMap::from_iter(unlike.map(|other| (other.annotation(PART).unwrap_or(""), source_revision(other))));
     Some(SyncSnapshot {
         revision: digest(&json!([source_revision(own), own["status"]["lastAttemptedConfigDigest"], spec, others])),
+        source: source_revision(own).into(),
         applied: !source_revision(own).is_empty() && is_applied(own) && syncs.iter().all(is_level),
     })
 }
@@ -165,7 +176,11 @@ mod tests {
             name: name.into(),
             state: ClusterState::Idle,
             baseline: Some("old".into()),
-            template: Some(tidegate_api::SeenRevision { revision: revision.into(), since: at(since) }),
+            template: Some(tidegate_api::SeenRevision {
+                revision: revision.into(),
+                since: at(since),
+                source_revision: None,
+            }),
             ..ClusterStatus::default()
         };
         let before = RolloutStatus {
@@ -173,7 +188,7 @@ mod tests {
             ..Default::default()
         };
         let mut after = before.clone();
-        let change = Change { revision: "new".into(), identity: String::new(), images: Vec::new() };
+        let change = Change { revision: "new".into(), ..Change::default() };
         after.clusters[0] =
             ClusterStatus { state: ClusterState::Waiting, change: Some(change), ..cluster("changed", "new", 100) };
 
@@ -181,7 +196,11 @@ mod tests {
         for second in 0..300 {
             let start = [(0, "changed", "r1"), (0, "same", "r1")];
             for (_, name, revision) in start.iter().chain(events).filter(|event| event.0 == second) {
-                let snapshot = SyncSnapshot { revision: revision.replace('?', ""), applied: !revision.ends_with('?') };
+                let snapshot = SyncSnapshot {
+                    revision: revision.replace('?', ""),
+                    source: String::new(),
+                    applied: !revision.ends_with('?'),
+                };
                 seen.insert(name.to_string(), snapshot);
             }
             arrivals.record(&seen, if second < 100 { &before } else { &after }, at(second));

@@ -14,6 +14,9 @@ use tidegate_api::{
 /// The maximum number of changed paths that are reported.
 const SHOWN_PATHS: usize = 5;
 
+/// A change that sets or alters this pod annotation can't be taken back.
+const FORWARD_ONLY: &str = "tidegate.dev/forward-only";
+
 /// `image` without its registry, which differs between clusters that use registry mirrors.
 pub fn without_registry(image: &str) -> &str {
     let is_registry = |first: &str| first.contains(['.', ':']) || first == "localhost";
@@ -86,7 +89,9 @@ pub fn between(baseline: &Revision, new: &Revision) -> (Change, Vec<String>) {
     let before = images(baseline.template());
     let mut images = images(new.template());
     images.retain(|image| !before.contains(image));
-    let change = Change { revision: new.hash.clone(), identity: digest(&pairs.into()), images };
+    let [old_mark, mark] = [baseline, new].map(|one| &one.template()["metadata"]["annotations"][FORWARD_ONLY]);
+    let forward_only = !mark.is_null() && mark != old_mark;
+    let change = Change { revision: new.hash.clone(), identity: digest(&pairs.into()), images, forward_only };
     // Omit the `name` path of a new list item, because the paths of its other fields already show the name.
     let is_informative = |path: &&String| {
         let item = path.strip_suffix("].name");
@@ -161,6 +166,24 @@ mod tests {
         assert_eq!((&eu.identity, &eu.images), (&us.identity, &vec!["shop:2".to_owned()]));
         assert_ne!(eu.revision, us.revision);
         assert_eq!(paths, ["spec.containers[app].env[NEW].value", "spec.containers[app].image"]);
+    }
+
+    #[test]
+    fn only_setting_or_altering_the_annotation_makes_a_change_forward_only() {
+        let marked = |image: &str, mark: Option<&str>| {
+            let mut template = revision(image, &[]).template().clone();
+            tidegate_api::object::json::set(&mut template, &["metadata", "annotations", FORWARD_ONLY], json!(mark));
+            Revision::new(template, Default::default())
+        };
+        let cases = [
+            (None, Some("1"), true),
+            (Some("1"), Some("2"), true),
+            (Some("1"), Some("1"), false),
+            (Some("1"), None, false),
+        ];
+        for (old, new, expected) in cases {
+            assert_eq!(between(&marked("a:1", old), &marked("a:2", new)).0.forward_only, expected, "{old:?} {new:?}");
+        }
     }
 
     #[test]

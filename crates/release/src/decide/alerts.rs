@@ -77,16 +77,18 @@ fn last_success(status: &RolloutStatus) -> Option<&Record> {
 /// Fails a release that had already succeeded.
 fn fail_after_success(inputs: &Inputs, plan: &mut Plan, record: &Record, cause: Note) {
     let number = record.number;
-    let pause = inputs.policy.on_failure == Some(OnFailure::Pause);
+    let is_forward_only = plan.status.crosses_forward_only(number);
+    let pause = is_forward_only || inputs.policy.on_failure == Some(OnFailure::Pause);
     for own in plan.status.history.iter_mut().filter(|own| own.number == number) {
         own.state = if pause { State::Succeeded } else { State::RolledBack };
         own.cause = Some(cause.clone());
     }
     if pause {
-        plan.warn(
-            Reason::Failed,
-            format!("{}; onFailure is pause, so run {} to go back", cause.message, inputs.command("undo")),
-        );
+        let remedy = match is_forward_only {
+            true => format!("a change is forward-only, so apply a fix, or run {}", inputs.command("undo --force")),
+            false => format!("onFailure is pause, so run {} to go back", inputs.command("undo")),
+        };
+        plan.warn(Reason::Failed, format!("{}; {remedy}", cause.message));
         if let Some(release) = &mut plan.status.release
             && release.number == number
         {
@@ -94,7 +96,7 @@ fn fail_after_success(inputs: &Inputs, plan: &mut Plan, record: &Record, cause: 
         }
         return;
     }
-    outcome::rewind(&mut plan.status, number);
+    outcome::rewind(plan, number);
     if plan.status.release_number() == number {
         return outcome::roll_back(inputs, plan, cause, outcome::Blame::Change);
     }

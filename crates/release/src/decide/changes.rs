@@ -37,13 +37,13 @@ fn withdraw_unverified(inputs: &Inputs, cluster: &mut ClusterStatus) {
     let has_no_next_release =
         inputs.source(cluster).is_some_and(|source| source.change.is_none() || cluster.rejected.is_some());
     if has_no_next_release && cluster.is_managed() && !cluster.has_joined() {
-        outcome::withdraw(cluster, cluster.baseline.clone());
+        outcome::withdraw(cluster, cluster.fallback());
     }
 }
 
 /// The change with which a cluster could join a release.
 fn joinable_change<'a>(inputs: &Inputs<'a>, cluster: &ClusterStatus) -> Option<(&'a Change, &'a SourceWorkload)> {
-    if !cluster.is_managed() || cluster.rejected.is_some() || cluster.is_cordoned() {
+    if !cluster.is_managed() || cluster.rejected.is_some() || cluster.is_cordoned() || !inputs.is_selected(cluster) {
         return None;
     }
     let source = inputs.debounced_source(cluster)?;
@@ -117,6 +117,11 @@ fn join(inputs: &Inputs, plan: &mut Plan) {
             release.paths.clone_from(&source.paths);
         }
         joined.push(cluster.name.clone());
+    }
+    if release.source_revision.is_none() {
+        let unchanged = clusters.iter().filter(|cluster| cluster.has_joined() && !cluster.has_changed_again());
+        let annotated = unchanged.filter_map(|cluster| cluster.template.as_ref()?.source_revision.as_ref());
+        release.source_revision = annotated.chain(&inputs.observation.delivered_by).next().cloned();
     }
     if was_empty && !joined.is_empty() {
         let message =

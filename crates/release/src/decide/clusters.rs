@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    inputs::{Inputs, serving_fields},
+    inputs::{DEBOUNCE, Inputs, serving_fields},
     outcome,
     plan::Plan,
+    time::after,
 };
 use tidegate_api::{
     ClusterState, ClusterStatus, Note, Outage, Reason, RolloutStatus, SeenRevision, State, one_line, some_of,
@@ -31,8 +32,14 @@ pub fn select(inputs: &Inputs, plan: &mut Plan) {
     let Some(selection) = selection else { return };
     let clusters = &mut plan.status.clusters;
     for cluster in clusters.iter_mut().filter(|one| !selection.contains_key(&one.name) && !one.is_leaving()) {
-        outcome::withdraw(cluster, cluster.baseline.clone());
-        cluster.state = ClusterState::Leaving;
+        // A cluster with a kept revision stays until it is known which revision to hand back.
+        let state = match (&cluster.kept, cluster.state) {
+            (None, _) => ClusterState::Leaving,
+            (Some(_), ClusterState::Waiting | ClusterState::Canary | ClusterState::Promoting) => ClusterState::Skipped,
+            (Some(_), _) => continue,
+        };
+        outcome::withdraw(cluster, cluster.fallback());
+        cluster.state = state;
         cluster.change = None;
     }
     let known: BTreeSet<String> = clusters.iter().map(|cluster| cluster.name.clone()).collect();
@@ -92,13 +99,8 @@ fn take_report(inputs: &Inputs, cluster: &mut ClusterStatus) {
     {
         cluster.images.clone_from(images);
     }
-    if observed.source.is_some() {
-        cluster.source_revision.clone_from(&observed.source_revision);
-    }
-    if let Some(source) = &observed.source
-        && cluster.template.as_ref().is_none_or(|known| known.revision != source.revision)
-    {
-        cluster.template = Some(SeenRevision { revision: source.revision.clone(), since: inputs.now });
+    if let Some(source) = &observed.source {
+        take_source(inputs, cluster, &source.revision, &observed.source_revision);
     }
 
     if observed.unmanaged && cluster.is_managed() {
@@ -107,6 +109,23 @@ fn take_report(inputs: &Inputs, cluster: &mut ClusterStatus) {
         let ClusterStatus { name, wave, epoch, template, problem, cordon, .. } = std::mem::take(cluster);
         *cluster = ClusterStatus { name, wave, epoch, template, problem, cordon, ..ClusterStatus::default() };
         outcome::fence(cluster);
+    }
+}
+
+/// Records the revision of the user's workload, and the source revision that it was annotated with.
+fn take_source(inputs: &Inputs, cluster: &mut ClusterStatus, revision: &str, annotation: &Option<String>) {
+    if cluster.template.as_ref().is_none_or(|known| known.revision != revision) {
+        // An annotation from before this change belongs to an earlier commit.
+        let part_of_this_change = cluster.template.take().filter(|known| inputs.now < after(known.since, DEBOUNCE));
+        let source_revision = part_of_this_change.and_then(|known| known.source_revision);
+        cluster.template = Some(SeenRevision { revision: revision.into(), since: inputs.now, source_revision });
+    }
+    if cluster.source_revision != *annotation {
+        cluster.source_revision.clone_from(annotation);
+        let is_changed = cluster.has_unreleased_change();
+        if let Some(seen) = cluster.template.as_mut().filter(|seen| is_changed && seen.source_revision.is_none()) {
+            seen.source_revision.clone_from(annotation);
+        }
     }
 }
 

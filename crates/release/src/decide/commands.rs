@@ -96,12 +96,12 @@ fn apply(inputs: &Inputs, plan: &mut Plan, verb: Verb, command: &Command, by: St
         }
         Verb::Undo => {
             let Ok(first) = plan.status.undo_target(command.to) else { return };
-            outcome::undo(inputs, plan, first, &by);
+            outcome::undo(inputs, plan, first, command.force, Reason::Undone, &by);
         }
         Verb::Restart => restarts::start(inputs, plan, by),
         Verb::Abandon => {
             for cluster in plan.status.clusters.iter_mut().filter(|cluster| command.clusters.contains(&cluster.name)) {
-                outcome::withdraw(cluster, cluster.baseline.clone());
+                outcome::withdraw(cluster, cluster.fallback());
                 cluster.abandoned = true;
                 cluster.change = None;
                 if cluster.is_managed() {
@@ -120,10 +120,7 @@ fn apply(inputs: &Inputs, plan: &mut Plan, verb: Verb, command: &Command, by: St
             }
             outcome::supersede(inputs, plan, Note::new(Reason::Retried, format!("retried {by}")), Vec::new());
         }
-        Verb::Retry => {
-            plan.status.rejected.clear();
-            plan.status.clusters.iter_mut().for_each(|cluster| cluster.rejected = None);
-        }
+        Verb::Retry => outcome::forget_rejections(plan),
         Verb::Resume | Verb::Pause | Verb::Promote => {
             let Some((release, _)) = plan.open_release_mut() else { return };
             release.overrides_freeze |= verb == Verb::Promote && command.override_freeze;

@@ -1,9 +1,10 @@
 //! What keeps a release from moving forward. No hold delays a rollback.
 
 use super::{
-    edits, hooks,
+    edits, group, hooks,
     inputs::Inputs,
     plan::{Hold, Plan},
+    requirements,
     time::after,
 };
 use crate::analysis::LONGEST_GATHERING;
@@ -12,8 +13,13 @@ use tidegate_api::{ALERT_EXPIRY, Alert, ClusterStatus, Reason, Release, Wave, so
 /// A hold that stops everything, including a promotion that has begun: a failure, a pause or a suspension.
 pub fn paused(inputs: &Inputs, release: &Release, clusters: &[ClusterStatus]) -> Option<Hold> {
     if let Some(cause) = &release.cause {
-        let remedy =
-            format!("run {} to roll back every cluster, or {}", inputs.command("abort"), inputs.command("retry"));
+        let (abort, retry) = (inputs.command("abort"), inputs.command("retry"));
+        let remedy = match release.forward_only {
+            true => {
+                format!("it is forward-only, so no primary goes back; apply a fix, run {retry}, or end it with {abort}")
+            }
+            false => format!("run {abort} to roll back every cluster, or {retry}"),
+        };
         return Some(Hold::new(Reason::Failed, format!("{}; {remedy}", cause.message)));
     }
     if let Some(by) = &release.paused_by {
@@ -54,6 +60,9 @@ pub fn blocked(inputs: &Inputs, release: &Release, wave: &Wave) -> Option<Hold> 
             inputs.command("promote")
         );
         return Some(Hold::new(Reason::CheckRemoved, message));
+    }
+    if let Some(hold) = requirements::hold(inputs, release) {
+        return Some(hold);
     }
     if let Some(alert) = firing(inputs, release).next() {
         let what = match alert.name.as_str() {
@@ -124,7 +133,9 @@ pub fn clear(inputs: &Inputs, release: &mut Release) {
         _ if hold.reason.hold_kind().is_from_hook() => return hooks::overrule(&mut release.progress.hooks),
         Reason::CheckRemoved => return edits::forget_removed(inputs, release),
         Reason::AlertFiring => firing(inputs, release).map(alert_key).collect(),
+        Reason::RequirementUnmet => vec![requirements::CLEARED.into()],
         reason => vec![format!("{reason}/{}", release.wave_name())],
     };
     release.cleared.extend(keys);
+    release.cleared.extend(group::cleared_key(inputs, &hold.reason, release.wave_name()));
 }

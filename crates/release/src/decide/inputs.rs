@@ -34,6 +34,12 @@ impl<'a> Inputs<'a> {
         format!("`tidegate {verb} {name} -n {}`", self.observation.rollout.namespace)
     }
 
+    /// The cluster is selected, or the selection is unknown.
+    pub fn is_selected(&self, cluster: &ClusterStatus) -> bool {
+        let selection = self.observation.selection.as_ref();
+        !self.observation.deleting && selection.is_none_or(|selection| selection.contains_key(&cluster.name))
+    }
+
     /// The cluster's latest reconcile, which may have been for an earlier desired state.
     pub fn latest(&self, cluster: &ClusterStatus) -> Option<&'a Reconciled> {
         match self.observation.reports.get(&cluster.name)? {

@@ -34,6 +34,9 @@ pub fn track(before: &RolloutStatus, plan: &mut Plan) {
                 false
             }
             Some(new) if new.state == ClusterState::Promoted => true,
+            Some(new) if old.has_joined() && new.kept.is_some() && new.state == ClusterState::Skipped => {
+                !new.is_cordoned()
+            }
             Some(new) => new.is_leaving() || new.abandoned || (old.is_managed() && !new.is_managed()),
             None => true,
         };

@@ -14,18 +14,21 @@ mod comparing;
 mod cordons;
 mod edits;
 mod fail_safe;
+mod group;
 mod holds;
 mod hook_calls;
 mod hooks;
 mod inputs;
+mod kept;
 mod lost_waves;
 pub(crate) mod messages;
 mod observation;
-mod outcome;
+pub(crate) mod outcome;
 mod plan;
 mod pods;
 mod rejections;
 mod requests;
+mod requirements;
 mod restarts;
 mod restores;
 mod saves;
@@ -33,10 +36,10 @@ mod size;
 mod summary;
 #[cfg(test)]
 mod tests;
-mod time;
+pub(crate) mod time;
 mod timers;
 mod transitions;
-mod waves;
+pub(crate) mod waves;
 
 use jiff::Timestamp;
 
@@ -65,6 +68,7 @@ pub fn decide(written: &RolloutPolicy, saved: &RolloutStatus, observation: &Obse
 
     ingest(&inputs, written, &in_force, saved, &mut plan);
     transitions::advance(&inputs, saved, &mut plan);
+    kept::follow(&inputs, &mut plan);
     restarts::advance(&inputs, &mut plan);
     schedule(&inputs, saved, &mut plan);
     summarise(&inputs, saved, &mut plan);
@@ -79,6 +83,7 @@ pub fn decide(written: &RolloutPolicy, saved: &RolloutStatus, observation: &Obse
 /// [`transitions::advance`] could move it forward.
 fn ingest(inputs: &Inputs, written: &RolloutPolicy, in_force: &InForce, saved: &RolloutStatus, plan: &mut Plan) {
     // The clusters, and the policy.
+    group::join_or_leave(inputs, plan);
     restores::follow(inputs, plan);
     clusters::select(inputs, plan);
     clusters::take_reports(inputs, plan);
@@ -96,6 +101,7 @@ fn ingest(inputs: &Inputs, written: &RolloutPolicy, in_force: &InForce, saved: &
     comparing::take_samples(inputs, plan);
     hooks::take_answers(inputs, plan);
     outcome::fail_if_promoted_stays_unready(inputs, plan);
+    group::follow(inputs, plan);
 
     // The users' workloads: changes open, join or supersede a release, and new clusters are adopted.
     changes::follow(inputs, plan);

@@ -1,6 +1,6 @@
 //! What the controller has observed outside the Rollout's status.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -8,7 +8,8 @@ use super::{
     hook_calls::{Answer, HookCall},
     requests::{AnalysisRun, Samples},
 };
-use tidegate_api::{Alert, Command, Cordon, Labels, Note, RolloutName, Verb, state::ClusterReport};
+use crate::group::Group;
+use tidegate_api::{Alert, Command, Cordon, Labels, Note, RolloutName, RolloutStatus, Verb, state::ClusterReport};
 
 /// Everything outside the status that a decision depends on.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +28,11 @@ pub struct Observation {
     /// For clusters that have synced the release's source revision and got no change from it, the time from which the
     /// release need not wait for them.
     pub unaffected_from: BTreeMap<String, Timestamp>,
+    /// The source revision by which Flux delivered the open release's change, if it did.
+    pub delivered_by: Option<String>,
+    pub group: Group,
+    /// The status of each Rollout that `requires` names, by `namespace/name`, or why it can't be used.
+    pub required: BTreeMap<String, Result<Arc<RolloutStatus>, String>>,
     /// A problem in the spec or the Fleet, which stops everything except rollbacks.
     pub blocker: Option<Note>,
     /// Fields that are accepted and have no effect.

@@ -9,22 +9,25 @@
 //!
 //! Every rollback goes through [`roll_back`].
 //!
-//! - [`fail`] calls it, unless `onFailure` is `pause` and a cluster is already promoted. The release then stays open,
-//!   with a `cause`. It is called for a failed check (`checks.rs`), a worse comparison (`comparing.rs`), an alert
+//! - [`fail`] calls it, unless the release is forward-only, or `onFailure` is `pause` and a cluster is already
+//!   promoted. The release then stays open, with a `cause`.
+//!   It is called for a failed check (`checks.rs`), a worse comparison (`comparing.rs`), an alert
 //!   (`alerts.rs`), a hook (`hooks/`), unready promoted pods (here), a timeout (`transitions/timeout.rs`) and a refused
 //!   dry run (`transitions/between.rs`).
 //! - It is called directly for `abort` (`commands.rs`), `undo` (here), a deleted Rollout (`clusters.rs`), a `rollback` hook
 //!   (`hooks/mod.rs`), an alert after success (`alerts.rs`), a reverted workload (`changes.rs`), and a change that is
-//!   rejected already or that no cluster has any more (`transitions/between.rs`).
+//!   rejected already or that no cluster has any more (`transitions/between.rs`), and the rollback of the
+//!   Rollout's group (`group.rs`).
 
 use std::collections::BTreeSet;
 
-use super::{inputs::Inputs, messages, plan::Plan, rejections, time::millis};
+use super::{inputs::Inputs, kept, messages, plan::Plan, rejections, time::millis};
 use tidegate_api::{
-    ClusterState, ClusterStatus, Note, OnFailure, Past, Reason, Record, Rejection, Release, RolloutStatus, Share, State,
+    ClusterState, ClusterStatus, Note, OnFailure, Reason, Record, Rejection, Release, RolloutStatus, Share, State, Undo,
 };
 
 const HISTORY: usize = 10;
+const EARLIER_IMAGES: usize = 32;
 const RECORDED_IDENTITIES: usize = 8;
 
 /// How many releases back `undo` reaches.
@@ -49,10 +52,11 @@ pub fn fence(cluster: &mut ClusterStatus) {
 
 pub fn start_release(inputs: &Inputs, plan: &mut Plan, superseded: Vec<String>) {
     let number = plan.status.release_number().saturating_add(1);
-    // A pause carries over to the release that supersedes the paused one.
+    // A pause carries over to the release that supersedes the paused one, and so does a migration that may have run.
     let replaced = plan.status.release.take().filter(|release| release.state == State::Superseded);
-    let paused_by = replaced.and_then(|release| release.paused_by);
-    plan.status.release = Some(Release { number, opened_at: inputs.now, superseded, paused_by, ..Release::default() });
+    let Release { paused_by, forward_only, .. } = replaced.unwrap_or_default();
+    plan.status.release =
+        Some(Release { number, opened_at: inputs.now, superseded, paused_by, forward_only, ..Release::default() });
     for cluster in &mut plan.status.clusters {
         reset_cluster(cluster);
         cluster.change = None;
@@ -84,13 +88,20 @@ fn close(inputs: &Inputs, status: &mut RolloutStatus, state: State, cause: Optio
         release.paused_by = None;
     }
     release.gates = None;
+    release.finished = false;
     release.overrides_freeze = false;
     release.deferred_edits.clear();
     release.lost_waves.clear();
     status.history.retain(|record| record.number != release.number);
     let identities: BTreeSet<&String> =
         status.clusters.iter().filter_map(|one| Some(&one.change.as_ref()?.identity)).collect();
+    let promoted =
+        status.clusters.iter().filter(|one| state == State::Superseded && one.state == ClusterState::Promoted);
+    let promoted = BTreeSet::from_iter(promoted.flat_map(|one| &one.change).flat_map(|change| &change.images));
     status.history.push(Record {
+        promoted: release.images.iter().filter(|image| promoted.contains(image)).cloned().collect(),
+        source_revision: release.source_revision.clone(),
+        forward_only: release.forward_only,
         identities: identities.into_iter().take(RECORDED_IDENTITIES).cloned().collect(),
         number: release.number,
         state: if state == State::RollingBack { State::RolledBack } else { state },
@@ -106,14 +117,32 @@ fn close(inputs: &Inputs, status: &mut RolloutStatus, state: State, cause: Optio
         full: release.full,
         unproven: release.unproven,
     });
-    status.history.drain(..status.history.len().saturating_sub(HISTORY));
+    for dropped in status.history.drain(..status.history.len().saturating_sub(HISTORY)) {
+        status.earlier_images.extend(dropped.passed_images());
+    }
+    status.earlier_images.drain(..status.earlier_images.len().saturating_sub(EARLIER_IMAGES));
 }
 
 /// Stops the running wave in one cluster. A primary that is being updated goes back to the baseline, while one that is
 /// already promoted keeps its revision.
 pub fn stop_wave(cluster: &mut ClusterStatus) {
-    let primary = if cluster.state == ClusterState::Promoting { &cluster.baseline } else { &cluster.primary };
-    withdraw(cluster, primary.clone());
+    let primary = if cluster.state == ClusterState::Promoting { cluster.fallback() } else { cluster.primary.clone() };
+    withdraw(cluster, primary);
+}
+
+/// Stops the running wave in all its clusters, which then wait for it to start again.
+pub fn interrupt_wave(release: &mut Release, clusters: &mut [ClusterStatus]) {
+    for cluster in clusters.iter_mut().filter(|cluster| cluster.is_active()) {
+        stop_wave(cluster);
+        cluster.state = ClusterState::Waiting;
+    }
+    release.end_wave();
+}
+
+/// Lets every rejected change open a release again.
+pub fn forget_rejections(plan: &mut Plan) {
+    plan.status.rejected.clear();
+    plan.status.clusters.iter_mut().for_each(|cluster| cluster.rejected = None);
 }
 
 /// Starts again at the first wave, with no evidence or approval carried over.
@@ -137,7 +166,8 @@ pub fn discard(inputs: &Inputs, plan: &mut Plan, cause: Note) {
     close(inputs, &mut plan.status, State::Superseded, Some(cause));
 }
 
-/// Fails the open release. It is rolled back, unless `onFailure` is `pause` and some cluster is already promoted.
+/// Fails the open release. It is rolled back, unless it is forward-only, or `onFailure` is `pause` and some cluster is
+/// already promoted.
 pub fn fail(inputs: &Inputs, plan: &mut Plan, mut cause: Note) {
     let Some((release, clusters)) = plan.open_release_mut() else { return };
     // A pod in a crash loop may be ready at this moment, so mention its earlier failure.
@@ -149,17 +179,14 @@ pub fn fail(inputs: &Inputs, plan: &mut Plan, mut cause: Note) {
     }
     // Clusters that a superseded release promoted count too.
     let promoted = clusters.iter().any(|one| one.primary != one.baseline && one.state != ClusterState::Promoting);
-    if inputs.policy.on_failure != Some(OnFailure::Pause) || !promoted {
+    let pauses = release.forward_only || (promoted && inputs.policy.on_failure == Some(OnFailure::Pause));
+    if !pauses {
         return roll_back(inputs, plan, cause, Blame::Change);
     }
     if release.cause.is_some() {
         return;
     }
-    for cluster in clusters.iter_mut().filter(|cluster| cluster.is_active()) {
-        stop_wave(cluster);
-        cluster.state = ClusterState::Waiting;
-    }
-    release.end_wave();
+    interrupt_wave(release, clusters);
     let message = format!("release {} ({}) is paused: {}", release.number, messages::subject(release), cause.message);
     release.cause = Some(cause);
     plan.warn(Reason::Failed, message);
@@ -174,7 +201,7 @@ pub enum Blame {
     Nothing,
 }
 
-/// Returns every cluster to its baseline, and rejects the change.
+/// Returns every cluster to its baseline, unless its primary is kept, and rejects the change.
 pub fn roll_back(inputs: &Inputs, plan: &mut Plan, cause: Note, blame: Blame) {
     let status = &mut plan.status;
     let Some(release) = &status.release else { return };
@@ -199,7 +226,7 @@ pub fn roll_back(inputs: &Inputs, plan: &mut Plan, cause: Note, blame: Blame) {
         {
             cluster.rejected = Some(change.revision.clone());
         }
-        withdraw(cluster, cluster.baseline.clone());
+        withdraw(cluster, cluster.fallback());
         reset_cluster(cluster);
     }
     let what = if subject.is_empty() { String::new() } else { format!(" ({subject})") };
@@ -224,16 +251,17 @@ pub fn finish_rollback(plan: &mut Plan) {
 }
 
 pub fn is_rolling_back(cluster: &ClusterStatus) -> bool {
-    !cluster.settled && !cluster.abandoned && cluster.state != ClusterState::Adopting
+    (!cluster.settled || cluster.kept.is_some()) && !cluster.abandoned && cluster.state != ClusterState::Adopting
 }
 
 pub fn succeed(inputs: &Inputs, plan: &mut Plan) {
     let status = &mut plan.status;
     let number = status.release_number();
     for cluster in &mut status.clusters {
+        if cluster.state == ClusterState::Promoted || cluster.kept.is_some() {
+            kept::make_baseline(cluster, number, false);
+        }
         if cluster.state == ClusterState::Promoted {
-            let before = std::mem::replace(&mut cluster.baseline, cluster.primary.clone());
-            cluster.past.extend(before.map(|revision| Past { until: number, revision }));
             reset_cluster(cluster);
         } else if cluster.state == ClusterState::Waiting {
             cluster.state = ClusterState::Skipped;
@@ -261,25 +289,31 @@ pub fn succeed(inputs: &Inputs, plan: &mut Plan) {
 }
 
 /// Takes back every release from `first` on. The undo is recorded as a release of its own, which is rolled back at once.
-pub fn undo(inputs: &Inputs, plan: &mut Plan, first: u32, by: &str) {
-    let undo = plan.status.undo_from(first);
+/// `why` ends the message of its cause.
+pub fn undo(inputs: &Inputs, plan: &mut Plan, first: u32, forced: bool, reason: Reason, why: &str) {
+    let undo = Undo { forced, ..plan.status.undo_from(first) };
     start_release(inputs, plan, Vec::new());
     let number = plan.status.release_number();
     for record in plan.status.history.iter_mut().filter(|record| undo.releases.contains(&record.number)) {
         record.undone_by = Some(number);
     }
-    let cause = Note::new(Reason::Undone, format!("undo of {}, {by}", undo.describe()));
+    let cause = Note::new(reason, format!("undo of {}, {why}", undo.describe()));
     if let Some(release) = &mut plan.status.release {
         release.undo = Some(undo);
     }
-    rewind(&mut plan.status, first);
+    rewind(plan, first);
     roll_back(inputs, plan, cause, Blame::Change);
 }
 
 /// Moves each baseline back to what it was before release `first`, and rejects the revision of the user's workload.
-pub fn rewind(status: &mut RolloutStatus, first: u32) {
-    for cluster in &mut status.clusters {
+pub fn rewind(plan: &mut Plan, first: u32) {
+    let has_dependents = kept::has_dependents(plan);
+    plan.status.earlier_images.retain(|image| image.release < first);
+    for cluster in &mut plan.status.clusters {
         let Some(at) = cluster.past.iter().position(|past| past.until >= first) else { continue };
+        if has_dependents && cluster.is_managed() {
+            kept::keep(cluster, cluster.fallback(), first, false);
+        }
         let undone = cluster.baseline.replace(cluster.past[at].revision.clone());
         cluster.past.truncate(at);
         let source = cluster.template.as_ref().map(|seen| seen.revision.clone());

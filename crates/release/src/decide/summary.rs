@@ -185,6 +185,9 @@ fn pending(inputs: &Inputs, clusters: &[ClusterStatus], pick: impl Fn(&ClusterSt
             cluster.name,
             inputs.command(&format!("abandon --cluster {}", cluster.name))
         )),
+        None if cluster.kept.is_some() && cluster.settled && !cluster.has_joined() => {
+            Some("the Rollouts that come after this one go back first".into())
+        }
         None => cluster.problem.as_ref().or(cluster.waiting.as_ref()).map(|note| note.message.clone()),
     });
     (!picked.is_empty()).then(|| why.map_or_else(|| names.clone(), |why| format!("{names} ({why})")))
@@ -262,9 +265,12 @@ fn describe_rollback(inputs: &Inputs, release: &Release, clusters: &[ClusterStat
         (true, false) => remedy,
         (true, true) => format!("{remedy}; a later edit is held too, as it leaves that change in place"),
     };
+    let has_it = |cluster: &&ClusterStatus| cluster.past.last().is_some_and(|past| past.until == release.number);
+    let kept = some_of(clusters.iter().filter(has_it).map(|cluster| &cluster.name));
+    let except = if kept.is_empty() { kept } else { format!(", except in {kept}, where the primary keeps it") };
     let message = match release.undo {
         Some(_) => format!("finished the {}{remedy}", cause.message),
-        None => format!("release {} is rolled back: {}{remedy}", release.number, cause.message),
+        None => format!("release {} is rolled back{except}: {}{remedy}", release.number, cause.message),
     };
     (Phase::RolledBack, Note::new(cause.reason.clone(), message))
 }

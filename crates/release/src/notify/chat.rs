@@ -102,7 +102,7 @@ fn listed(names: &[String]) -> String {
 }
 
 /// `text` on one line, escaped, in at most `max` bytes. It is never cut inside an escape.
-fn fit(text: &str, max: usize, escape: Escape) -> String {
+pub fn fit(text: &str, max: usize, escape: Escape) -> String {
     let mut fitted = String::new();
     for piece in text.chars().map(|letter| escape(if tidegate_api::is_unprintable(letter) { ' ' } else { letter })) {
         if fitted.len() + piece.len() > max - '…'.len_utf8() {

@@ -26,19 +26,21 @@ pub struct Notice {
     pub clusters: Vec<String>,
     pub images: Vec<String>,
     pub paths: Vec<String>,
+    /// For a commit status, the commit, if it is known.
+    pub commit: Option<String>,
     pub cause: Note,
 }
 
 impl Notice {
     /// The form in which the status keeps this until `receivers` have it.
     pub fn pending(self, receivers: Vec<String>) -> PendingNotification {
-        let Notice { milestone, at, release, wave, clusters, images, paths, cause, .. } = self;
-        PendingNotification { receivers, event: milestone, at, release, wave, clusters, images, paths, cause }
+        let Notice { milestone, at, release, wave, clusters, images, paths, commit, cause, .. } = self;
+        PendingNotification { receivers, event: milestone, at, release, wave, clusters, images, paths, commit, cause }
     }
 
     pub fn from_pending(origin: Origin, pending: PendingNotification) -> Notice {
-        let PendingNotification { event, at, release, wave, clusters, images, paths, cause, .. } = pending;
-        Notice { origin, milestone: event, at, release, wave, clusters, images, paths, cause }
+        let PendingNotification { event, at, release, wave, clusters, images, paths, commit, cause, .. } = pending;
+        Notice { origin, milestone: event, at, release, wave, clusters, images, paths, commit, cause }
     }
 
     /// The title contains no user text except names that Kubernetes has validated.
@@ -70,7 +72,15 @@ pub fn notices(
     let is_new = |record: &&Record| before.history.iter().all(|old| outcome(old) != outcome(record));
     let mut ended = after.history.iter().rev().filter(is_new);
     let ending = ended.find_map(|record| decision.ending(record));
-    ending.into_iter().chain(events.iter().filter_map(|event| decision.progress(open?, event))).collect()
+    let all = ending.into_iter().chain(events.iter().filter_map(|event| decision.progress(open?, event)));
+    // A group notifies for its Rollouts, except of a closed gate, and of an alert that leaves a release succeeded.
+    let is_own = |notice: &Notice| {
+        let is_after_success = open.is_none_or(|open| open.number != notice.release);
+        after.group.is_none()
+            || notice.cause.reason == Reason::GateClosed
+            || (notice.cause.reason == Reason::Failed && is_after_success)
+    };
+    all.filter(is_own).collect()
 }
 
 struct Decision<'a> {
@@ -104,7 +114,18 @@ impl Decision<'_> {
         let origin = self.origin.clone();
         let images = release.images.clone();
         let paths = release.paths.clone();
-        Some(Notice { origin, milestone, at: self.now, release: release.number, wave, clusters, images, paths, cause })
+        Some(Notice {
+            origin,
+            milestone,
+            at: self.now,
+            release: release.number,
+            wave,
+            clusters,
+            images,
+            paths,
+            commit: None,
+            cause,
+        })
     }
 
     fn ending(&self, record: &Record) -> Option<Notice> {
@@ -114,7 +135,8 @@ impl Decision<'_> {
             // An alert has failed the release, and `onFailure: pause` leaves the rollback to a person.
             (State::Succeeded, Some(cause)) => {
                 let rollout = RolloutName { namespace: self.origin.namespace.clone(), name: self.origin.name.clone() };
-                let remedy = format!("run {} to go back", rollout.command("undo"));
+                let undo = if self.after.crosses_forward_only(record.number) { "undo --force" } else { "undo" };
+                let remedy = format!("run {} to go back", rollout.command(undo));
                 (
                     Milestone::WaitingForApproval,
                     promoted(),
@@ -142,7 +164,18 @@ impl Decision<'_> {
         let wave = if milestone == Milestone::RolledBack { open.and_then(|open| open.wave.clone()) } else { None };
         let origin = self.origin.clone();
         let paths = record.paths.clone();
-        Some(Notice { origin, milestone, at: self.now, release: record.number, wave, clusters, images, paths, cause })
+        Some(Notice {
+            origin,
+            milestone,
+            at: self.now,
+            release: record.number,
+            wave,
+            clusters,
+            images,
+            paths,
+            commit: None,
+            cause,
+        })
     }
 
     fn success(&self, record: &Record) -> Note {
@@ -163,6 +196,7 @@ pub(super) fn example(text: &str) -> Notice {
         clusters: vec!["eu-1".into(), "us-1".into()],
         images: vec![text.into()],
         paths: Vec::new(),
+        commit: None,
         cause: Note { reason: Reason::Aborted, message: text.into(), division: Default::default() },
     }
 }

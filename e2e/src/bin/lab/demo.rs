@@ -1,12 +1,12 @@
-//! Two releases, shown as `tidegate status --watch` sees them and as the callers do.
+//! A good release, and then a bad one of a group, shown as `tidegate status --watch` sees them and as the callers do.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tidegate_e2e::{
     Behaviour, Pods, Process, Summary,
-    stage::{Stage, Traffic},
+    stage::{Stage, Traffic, shop},
 };
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
 
 const GOOD: &str = "shop:v2";
 const BAD: &str = "shop:v3";
+const NEW_API: &str = "api:v2";
 const ERROR_PERCENT: u8 = 40;
 const STEP_SECONDS: u32 = 2;
 
@@ -26,19 +27,25 @@ pub async fn run(stage: &Stage) -> Result<()> {
     let (_controller, traffic) = fleet::adopt(stage, STEP_SECONDS).await?;
     let dashboard = stage.dashboard().await?;
     say(&format!("While the demo runs, the dashboard is at {}", paint(Style::Bold, &dashboard.url)))?;
-    let mut status = stage.command(&["status", "shop", "--watch"])?;
-    status.env("COLUMNS", "80");
-    let show = Show { stage, traffic: &traffic, watch: stage.lab.spawn("status", status)? };
+    let api = shop::workload(FIRST_IMAGE).into_iter().map(|manifest| shop::renamed(manifest, "api"));
+    stage.apply_to_members(&Vec::from_iter(api)).await?;
+    let unchecked = json!({"skipTrafficAnalysis": true, "drainSeconds": 0, "waves": fleet::waves()});
+    stage.apply(stage.hub(), &[shop::renamed(shop::rollout(unchecked), "api")]).await?;
     let [pilot, .., last] = MEMBERS;
 
-    let status = show.release(1, GOOD, &format!("A good release: {GOOD} goes through two waves")).await?;
+    let show = Show::start(stage, &traffic, "Rollout", "shop")?;
+    let status = show.release(&[GOOD], &format!("1. A good release: {GOOD} goes through two waves")).await?;
     ensure!(status["phase"] == "Succeeded", "{GOOD} should have been promoted, but {}", status["message"]);
     traffic.expect_only(GOOD).await?;
 
     let bad_pods = Pods::in_namespace(&stage.namespace).image(BAD);
     stage.lab.cluster(last).set_behaviour(bad_pods, Behaviour::new().errors(ERROR_PERCENT));
-    let title = format!("A bad release: {BAD} fails {ERROR_PERCENT}% of requests, but only in {last}");
-    let status = show.release(2, BAD, &title).await?;
+    let order = json!({"rollouts": [{"name": "api"}, {"name": "shop", "after": ["api"]}]});
+    stage.apply(stage.hub(), &[shop::group("store", order)]).await?;
+    stage.until_status("it to join the group", |status| status["group"].is_object()).await?;
+    let title =
+        format!("2. A group: {BAD} comes after {NEW_API}, and fails {ERROR_PERCENT}% of requests in {last} only");
+    let status = Show::start(stage, &traffic, "RolloutGroup", "store")?.release(&[NEW_API, BAD], &title).await?;
     let cause = &status["release"]["cause"];
     let blames_last = cause["message"].as_str().is_some_and(|message| message.contains(last));
     ensure!(
@@ -50,7 +57,11 @@ pub async fn run(stage: &Stage) -> Result<()> {
     ensure!(promoted, "{BAD} should have been promoted in {pilot} before it was rolled back");
     traffic.expect_only(GOOD).await?;
 
-    say(&format!("\nEvery cluster is back on {GOOD}, even {pilot}, where {BAD} had been promoted."))?;
+    for member in &stage.members {
+        let api = member.get("Deployment", &stage.namespace, "api-primary").await?;
+        ensure!(api["spec"]["template"]["spec"]["containers"][0]["image"] == "api:v1", "api should have gone back too");
+    }
+    say(&format!("\nEvery cluster is back on {GOOD} and then api:v1, even {pilot}, where both had been promoted."))?;
     say(&paint(Style::Bold, &Counts::of(&traffic.all()).sentence()))?;
     traffic.expect_no_loss(Some(BAD))
 }
@@ -58,18 +69,29 @@ pub async fn run(stage: &Stage) -> Result<()> {
 struct Show<'a> {
     stage: &'a Stage,
     traffic: &'a Traffic,
+    /// The kind and name of what is shown.
+    kind: &'a str,
+    name: &'a str,
     watch: Process,
 }
 
-impl Show<'_> {
-    /// Changes the image everywhere, and shows release `number` until it ends. Returns the Rollout's status then.
-    async fn release(&self, number: u64, image: &str, title: &str) -> Result<Value> {
-        say(&format!("\n{}\n", paint(Style::Bold, &format!("{number}. {title}"))))?;
-        self.stage.set_image(image).await?;
+impl<'a> Show<'a> {
+    fn start(stage: &'a Stage, traffic: &'a Traffic, kind: &'a str, name: &'a str) -> Result<Show<'a>> {
+        let mut status = stage.command(&["status", name, "--watch"])?;
+        status.env("COLUMNS", "80");
+        Ok(Show { stage, traffic, kind, name, watch: stage.lab.spawn(&format!("status-{name}"), status)? })
+    }
+
+    /// Changes the images everywhere, and shows the first release until it ends. Returns the status then.
+    async fn release(self, images: &[&str], title: &str) -> Result<Value> {
+        say(&format!("\n{}\n", paint(Style::Bold, title)))?;
+        for image in images {
+            self.stage.set_image_of(image.split(':').next().unwrap_or(image), image).await?;
+        }
         let ended = async {
-            let has_ended = |status: &Value| matches!(status["phase"].as_str(), Some("Succeeded" | "RolledBack"));
-            let is_over = |status: &Value| status["release"]["number"] == number && has_ended(status);
-            let status = self.stage.until_status("the release to end", is_over).await?;
+            let has_ended = |live: &Value| matches!(live["status"]["phase"].as_str(), Some("Succeeded" | "RolledBack"));
+            let live = self.stage.until(self.stage.hub(), self.kind, self.name, "the release to end", has_ended);
+            let status = live.await?["status"].take();
             // Lets the last frame catch up with the end.
             self.traffic.sample().await.map(|_| status)
         };
@@ -118,7 +140,7 @@ impl Show<'_> {
             let recent = mix(&all.filter(|one| one.at.elapsed() < Duration::from_secs(1)));
             lines.push(format!("{name:<9}{recent}{served:>7}{}{}", failures(bad, 12), failures(lost, 6)));
         }
-        lines.extend([String::new(), paint(Style::Faint, "$ tidegate status shop --watch")]);
+        lines.extend([String::new(), paint(Style::Faint, &format!("$ tidegate status {} --watch", self.name))]);
         lines.extend(view.lines().map(highlighted));
         lines.join("\n")
     }

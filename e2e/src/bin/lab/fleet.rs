@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use tidegate_e2e::{
     Target, eventually,
     stage::{Controller, PATIENCE, Stage, Traffic, shop},
@@ -17,6 +17,10 @@ pub const FIRST_IMAGE: &str = "shop:v1";
 
 /// How far behind the routes every proxy is.
 const LAG: Duration = Duration::from_millis(500);
+
+pub fn waves() -> Value {
+    json!([shop::wave(MEMBERS[0], json!({"name": "pilot"})), {"name": "rest"}])
+}
 
 pub async fn adopt(stage: &Stage, step_seconds: u32) -> Result<(Controller, Traffic)> {
     stage.deploy(&shop::workload(FIRST_IMAGE)).await?;
@@ -38,7 +42,7 @@ pub async fn adopt(stage: &Stage, step_seconds: u32) -> Result<(Controller, Traf
     let policy = json!({
         "trafficRouting": {"canaryStrategy": {"stepWeights": [20, 50]}},
         "trafficAnalysis": {"checkIntervalSeconds": step_seconds, "checkFailedTimes": 3, "compare": compare},
-        "waves": [shop::wave(MEMBERS[0], json!({"name": "pilot"})), {"name": "rest"}],
+        "waves": waves(),
     });
     stage.apply(stage.hub(), &[shop::application(policy)]).await?;
     stage.until_phase(0, "Ready").await?;

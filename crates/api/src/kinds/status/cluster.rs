@@ -28,6 +28,9 @@ pub struct ClusterStatus {
     pub baseline: Option<String>,
     /// The revision that the primary should run.
     pub primary: Option<String>,
+    /// A promoted revision that a rollback leaves running, until the Rollouts that come after this one have gone back,
+    /// or for good if it is forward-only.
+    pub kept: Option<Kept>,
     /// The revision that the canary should run, while there should be one.
     pub canary: Option<String>,
     /// The weight that the canary should have.
@@ -126,17 +129,35 @@ pub enum ClusterState {
     Leaving,
 }
 
-/// A revision, and when it was first seen.
+/// A promoted revision that a rollback leaves running.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Kept {
+    /// The revision's hash.
+    pub revision: String,
+    /// The first release since the baseline that was promoted here.
+    pub since: u32,
+    /// Whether the primary must never return to the baseline.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forward_only: bool,
+}
+
+/// A revision, and when it was first seen.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SeenRevision {
     /// The revision's hash.
     pub revision: String,
     /// When it was first seen.
     pub since: Timestamp,
+    /// The annotation `tidegate.dev/source-revision` that was set with it, or first after it.
+    pub source_revision: Option<String>,
 }
 
 /// How a revision differs from a cluster's baseline.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Change {
     /// The new revision's hash.
     pub revision: String,
@@ -145,6 +166,9 @@ pub struct Change {
     /// The changed images, without their registry.
     #[serde(default, skip_serializing_if = "is_default")]
     pub images: Vec<String>,
+    /// Whether it sets or alters the pod annotation `tidegate.dev/forward-only`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forward_only: bool,
 }
 
 /// A cluster that doesn't answer.
@@ -158,11 +182,15 @@ pub struct Outage {
 
 /// A baseline that a release replaced.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Past {
     /// The release that replaced it.
     pub until: u32,
     /// The revision's hash.
     pub revision: String,
+    /// Whether only `undo --force` returns to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forward_only: bool,
 }
 
 /// One measurement of one metric.
@@ -218,6 +246,11 @@ impl ClusterStatus {
     pub fn set_target(&mut self, share: Share) {
         self.target_weight = share.weight;
         self.target_extra = share.extra;
+    }
+
+    /// The revision that the primary gets if the release is rolled back now.
+    pub fn fallback(&self) -> Option<String> {
+        self.kept.as_ref().map(|kept| kept.revision.clone()).or_else(|| self.baseline.clone())
     }
 
     pub fn is_leaving(&self) -> bool {

@@ -34,6 +34,14 @@ pub struct Release {
     /// The first few paths that it changes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paths: Vec<String>,
+    /// The commit or other source revision that brought the change, if that is known.
+    pub source_revision: Option<String>,
+    /// Whether pods of a forward-only change have been started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forward_only: bool,
+    /// Whether every wave has passed, and the release waits only for the rest of its group.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub finished: bool,
     /// The wave that is running or is next.
     pub wave: Option<String>,
     /// What that wave is doing.
@@ -186,6 +194,14 @@ pub struct Record {
     pub undo: Option<Undo>,
     /// The number of the `undo` that took this release back.
     pub undone_by: Option<u32>,
+    /// If it was superseded, the images that had been promoted in some cluster by then.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub promoted: Vec<String>,
+    /// The commit or other source revision that brought the change, if that is known.
+    pub source_revision: Option<String>,
+    /// Whether pods of a forward-only change were started.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forward_only: bool,
     /// The first few paths that it changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paths: Vec<String>,

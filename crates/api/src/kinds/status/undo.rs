@@ -19,6 +19,9 @@ pub struct Undo {
     /// The images that they had replaced, where those are known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub to: Vec<String>,
+    /// Whether `undo --force` was given.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forced: bool,
 }
 
 impl Undo {
@@ -63,8 +66,13 @@ impl RolloutStatus {
         self.clusters.iter().flat_map(|cluster| &cluster.past).map(|past| past.until).collect()
     }
 
-    fn record(&self, number: u32) -> Option<&Record> {
-        self.history.iter().find(|record| record.number == number)
+    /// Whether undoing every release from `first` on would go back past a forward-only change. Its canaries count too,
+    /// as they may have run its migration.
+    pub fn crosses_forward_only(&self, first: u32) -> bool {
+        let mut replaced = self.clusters.iter().flat_map(|cluster| &cluster.past);
+        replaced.any(|past| past.until >= first && past.forward_only)
+            || self.history.iter().any(|one| one.number >= first && one.forward_only && one.undone_by.is_none())
+            || self.open_release().is_some_and(|release| release.forward_only)
     }
 
     /// The first release that `undo` reverts in order to return to the result of release `to`. Without `to`, it is the
@@ -101,7 +109,7 @@ impl RolloutStatus {
             self.record(number).is_some_and(|record| record.images.is_empty() || !record.replaces.is_empty())
         });
         let to = first_for_each_repository(records().filter(|_| is_known).map(|record| &record.replaces));
-        Undo { releases, from, to }
+        Undo { releases, from, to, forced: false }
     }
 
     /// Whether `cluster` already had the latest release's change before that release.

@@ -194,7 +194,7 @@ impl<'a> Snapshot<'a> {
         });
         // The identity is the hash of the whole content, so that a rejected policy is also recognised in a cluster that
         // joins with no baseline.
-        let change = baseline.map(|_| Change { revision: hash.into(), identity: hash.into(), images: Vec::new() });
+        let change = baseline.map(|_| Change { revision: hash.into(), identity: hash.into(), ..Change::default() });
         let paths = paths.unwrap_or_default();
         out.observed.source = Some(SourceWorkload {
             revision: hash.into(),

@@ -117,7 +117,7 @@ impl World {
         let change = changed.then(|| Change {
             revision: self.revision.into(),
             identity: self.revision.into(),
-            images: Vec::new(),
+            ..Change::default()
         });
         let template = SourceWorkload {
             revision: self.revision.into(),

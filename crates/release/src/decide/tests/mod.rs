@@ -9,9 +9,12 @@ mod commands;
 mod cordons;
 mod edits;
 mod fail_safe;
+mod forward_only;
+mod groups;
 mod lost_members;
 mod lost_waves;
 mod outcomes;
+mod requirements;
 mod restarts;
 mod restores;
 mod schedules;
@@ -104,7 +107,11 @@ impl Member {
         }
         let (revision, images) = (self.template.clone(), vec![self.template.clone()]);
         let is_changed = desired.baseline.as_ref().is_some_and(|baseline| *baseline != revision);
-        let change = Change { revision: revision.clone(), identity: revision.clone(), images: images.clone() };
+        // The part of a revision's name after `!` stands for the annotation `tidegate.dev/forward-only`.
+        let mark = |revision: &str| revision.split_once('!').map(|(_, mark)| mark.to_owned());
+        let forward_only = mark(&revision).is_some() && mark(&revision) != desired.baseline.as_deref().and_then(mark);
+        let change =
+            Change { revision: revision.clone(), identity: revision.clone(), images: images.clone(), forward_only };
         let change = is_changed.then_some(change);
         ObservedState {
             source: Some(SourceWorkload { revision, images, adoptable: true, change, ..SourceWorkload::default() }),

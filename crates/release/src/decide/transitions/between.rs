@@ -5,7 +5,7 @@ use super::{
     types::Transition,
 };
 use crate::decide::{
-    holds, hooks,
+    group, holds, hooks,
     inputs::Inputs,
     lost_waves,
     outcome::Blame,
@@ -18,6 +18,9 @@ use tidegate_api::{ClusterState, ClusterStatus, HookProgress, Note, Reason, Stag
 pub fn run(inputs: &Inputs, plan: &mut Plan) -> Transition {
     if let Some(cause) = take_dry_runs(inputs, plan) {
         return Transition::Fail(cause);
+    }
+    if let Some((release, _)) = plan.open_release_mut() {
+        release.finished = false;
     }
     let Some(release) = plan.open_release() else { return Transition::Stay };
     if let Some(cluster) = plan.status.clusters.iter().find(|cluster| has_joined_with_rejected_change(cluster)) {
@@ -39,6 +42,7 @@ fn has_joined_with_rejected_change(cluster: &ClusterStatus) -> bool {
 /// Goes to the first wave that has a cluster waiting, or may still get one.
 fn start_next_wave(inputs: &Inputs, plan: &mut Plan) -> Transition {
     let cordoned = lost_waves::cordoned(&plan.status);
+    let passed_before = readiness::passed_before(&plan.status);
     let current = readiness::already_current(&plan.status);
     let Some((release, clusters)) = plan.open_release_mut() else { return Transition::Stay };
     let waves = waves::of(inputs.policy, release);
@@ -60,15 +64,18 @@ fn start_next_wave(inputs: &Inputs, plan: &mut Plan) -> Transition {
             release.wave = Some(current);
             release.progress.hooks = HookProgress::default();
         }
+        let number = release.number;
+        let may_start = |cluster: &ClusterStatus| is_ready(cluster) && group::may_start(inputs, number, cluster);
         let hold = holds::paused(inputs, release, clusters)
             .or(arrival)
             .or_else(|| size::wave_too_large(inputs, &name, clusters))
             .or_else(|| size::status_too_large(clusters))
             .or_else(|| readiness::preflight(inputs, Some(&name), clusters))
-            .or_else(|| readiness::skew(inputs, release, &name, clusters))
+            .or_else(|| if clusters.iter().any(may_start) { None } else { group::hold(inputs) })
+            .or_else(|| readiness::skew(inputs, release, &name, &passed_before, clusters))
             .or_else(|| readiness::approval(inputs, release, &name, wave))
             .or_else(|| holds::blocked(inputs, release, wave));
-        let hold = hold.or_else(|| hooks::before_wave(inputs, plan, is_ready));
+        let hold = hold.or_else(|| hooks::before_wave(inputs, plan, may_start));
         let transition = if hold.is_none() { Transition::StartWave(name) } else { Transition::Stay };
         plan.set_hold(hold);
         return transition;
@@ -82,8 +89,10 @@ fn promote_without_waves(inputs: &Inputs, plan: &mut Plan) -> Transition {
     let Some((release, clusters)) = plan.open_release_mut() else { return Transition::Stay };
     let paused = holds::paused(inputs, release, clusters);
     let blocked = holds::blocked(inputs, release, &Wave::default());
+    let number = release.number;
     let is_ready = |cluster: &ClusterStatus| {
         is_waiting_for_wave(inputs, cluster)
+            && group::may_start(inputs, number, cluster)
             && cluster.preflighted
             && cluster.problem.is_none()
             && !cluster.has_changed_again()
@@ -109,9 +118,13 @@ fn promote_without_waves(inputs: &Inputs, plan: &mut Plan) -> Transition {
             break;
         }
     }
-    let is_any_waiting = clusters.iter().any(|cluster| is_waiting_for_wave(inputs, cluster));
-    let of_waiting =
-        if is_any_waiting { blocked.or_else(|| readiness::preflight(inputs, None, clusters)) } else { None };
+    let first_waiting = clusters.iter().find(|cluster| is_waiting_for_wave(inputs, cluster));
+    let (is_any_waiting, mut of_waiting) = (first_waiting.is_some(), None);
+    if let Some(first) = first_waiting {
+        // A group still goes wave by wave, and reads from `wave` how far this Rollout has come.
+        let of_group = group::hold(inputs).inspect(|_| release.wave = Some(first.wave.clone()));
+        of_waiting = blocked.or_else(|| readiness::preflight(inputs, None, clusters)).or(of_group);
+    }
     let hold = paused.or(of_waiting).or(arrival);
     if hold.is_none() && !is_any_waiting {
         return finish(inputs, plan);
@@ -131,7 +144,10 @@ fn finish(inputs: &Inputs, plan: &mut Plan) -> Transition {
         return Transition::Cancel { cause, blame: Blame::Nothing };
     }
     let failed = if release.cause.is_some() { holds::paused(inputs, release, clusters) } else { None };
-    let Some(hold) = failed.or_else(|| readiness::unready(inputs, clusters)) else { return Transition::Succeed };
+    let own = failed.or_else(|| readiness::unready(inputs, clusters));
+    // In a group, the release succeeds when the group says so.
+    release.finished = own.is_none();
+    let Some(hold) = own.or_else(|| group::hold(inputs)) else { return Transition::Succeed };
     plan.set_hold(Some(hold));
     Transition::Stay
 }

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{readiness, timeout, types::Transition};
-use crate::decide::{comparing, hooks, inputs::Inputs, outcome, plan::Plan};
+use crate::decide::{comparing, group, hooks, inputs::Inputs, outcome, plan::Plan};
 use tidegate_api::{ClusterState, ClusterStatus, Progress, Reason, Release, Share, Stage, some_of};
 
 pub fn apply(inputs: &Inputs, plan: &mut Plan, transition: &Transition) {
@@ -41,7 +41,10 @@ fn enter(release: &mut Release, stage: Stage) {
 
 fn start_wave(inputs: &Inputs, plan: &mut Plan, wave: &str) {
     let Some((release, clusters)) = plan.open_release_mut() else { return };
-    for cluster in clusters.iter_mut().filter(|one| one.wave == wave && readiness::is_waiting_for_wave(inputs, one)) {
+    let starts = |one: &ClusterStatus| {
+        one.wave == wave && readiness::is_waiting_for_wave(inputs, one) && group::may_start(inputs, release.number, one)
+    };
+    for cluster in clusters.iter_mut().filter(|cluster| starts(cluster)) {
         cluster.state = ClusterState::Canary;
         cluster.canary = new_revision(cluster);
         // The session ID is the same in every cluster, for clients that move between them. The release number alone

@@ -1,7 +1,7 @@
 //! What must be true before a wave starts.
 
-use crate::decide::{holds, inputs::Inputs, plan::Hold, time::after};
-use tidegate_api::{ClusterState, ClusterStatus, Reason, Release, RolloutStatus, Wave, some_of};
+use crate::decide::{group, holds, inputs::Inputs, plan::Hold, time::after};
+use tidegate_api::{ClusterState, ClusterStatus, Reason, Release, RolloutStatus, State, Wave, some_of};
 
 /// The cluster has the change, is waiting for its wave, and is reachable.
 pub fn is_waiting_for_wave(inputs: &Inputs, cluster: &ClusterStatus) -> bool {
@@ -110,8 +110,30 @@ pub fn unready(inputs: &Inputs, clusters: &[ClusterStatus]) -> Option<Hold> {
     Some(Hold::new(Reason::PodsNotReady, format!("the promoted primary in {} has too few ready pods", cluster.name)))
 }
 
-/// Holds a wave that would run a different version of an image than the earlier waves have passed.
-pub fn skew(inputs: &Inputs, release: &Release, wave: &str, clusters: &[ClusterStatus]) -> Option<Hold> {
+/// The images that passed a wave in an earlier release, and that nothing has been found wrong with since.
+pub fn passed_before(status: &RolloutStatus) -> Vec<String> {
+    let mut images = Vec::from_iter(status.earlier_images.iter().map(|passed| passed.image.clone()));
+    for record in &status.history {
+        let reason = record.cause.as_ref().map(|cause| &cause.reason);
+        match record.state {
+            _ if record.full => {}
+            State::Succeeded => images.extend(record.passed_images().map(|passed| passed.image)),
+            State::Superseded if reason == Some(&Reason::Superseded) => images.extend_from_slice(&record.promoted),
+            _ => {}
+        }
+    }
+    images
+}
+
+/// Holds a wave that would run a different version of an image than the earlier waves have passed. `passed_before` is
+/// the result of [`passed_before`].
+pub fn skew(
+    inputs: &Inputs,
+    release: &Release,
+    wave: &str,
+    passed_before: &[String],
+    clusters: &[ClusterStatus],
+) -> Option<Hold> {
     fn name(image: &str) -> &str {
         let untagged = image.split('@').next().unwrap_or(image);
         untagged.rsplit_once(':').map_or(untagged, |(name, _)| name)
@@ -129,7 +151,8 @@ pub fn skew(inputs: &Inputs, release: &Release, wave: &str, clusters: &[ClusterS
     let used = |image: &str| in_use().any(|own| name(own) == name(image));
     // A primary left running by a superseded release passed that release's checks.
     let passed = |image: &String| {
-        earlier().any(|one| (one.settled || one.state == ClusterState::Promoted) && one.images.contains(image))
+        passed_before.contains(image)
+            || earlier().any(|one| (one.settled || one.state == ClusterState::Promoted) && one.images.contains(image))
     };
     clusters.iter().filter(|cluster| cluster.wave == wave && cluster.state == ClusterState::Waiting).find_map(
         |cluster| {
@@ -145,7 +168,8 @@ pub fn skew(inputs: &Inputs, release: &Release, wave: &str, clusters: &[ClusterS
 }
 
 pub fn approval(inputs: &Inputs, release: &Release, name: &str, wave: &Wave) -> Option<Hold> {
-    let asked = wave.approval == Some(true) || inputs.policy.steps().first().is_some_and(|first| first.approval);
+    let for_wave = wave.approval == Some(true) && !group::is_approved(inputs, release, name);
+    let asked = for_wave || inputs.policy.steps().first().is_some_and(|first| first.approval);
     let needed = asked && !holds::is_cleared(release, Reason::Approval, name);
     needed
         .then(|| Hold::new(Reason::Approval, format!("wave {name} needs approval; run {}", inputs.command("promote"))))

@@ -1,4 +1,4 @@
-//! Sends notifications in the background. The Rollout's task only adds to a queue, and never blocks on it.
+//! Sends notifications in the background. The task of a Rollout or a group only adds to a queue, and never blocks on it.
 //!
 //! A notification is saved in the status along with the decision that caused it, and removed once it is delivered or
 //! given up on. So a controller that stops in between sends it when it starts again, and may send it twice.
@@ -14,18 +14,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{sync::mpsc, time::sleep};
 
-use super::sources::Sources;
-use crate::controller::supervisor::Task;
-use tidegate_api::{
-    Labels, Milestone, Note, PendingNotification, Reason, Receiver, ReceiverType, RolloutSpec, RolloutStatus, Via,
-    object::Shared,
-};
+use super::supervisor::Task;
+use tidegate_api::{Labels, Milestone, Note, PendingNotification, Reason, Receiver, ReceiverType, Via, object::Shared};
 use tidegate_cluster::{
     outbound::{Call, Credentials, Endpoint, Extras},
     providers::Secrets,
 };
 use tidegate_release::{
-    Event, Plan,
+    Event,
     notify::{self, Notice, Origin},
 };
 
@@ -74,33 +70,16 @@ impl Notifier {
         Notifier { task, queues: BTreeMap::new(), started: Arc::default() }
     }
 
-    fn origin(&self, spec: &RolloutSpec) -> Origin {
-        let Task { namespace, name, .. } = &self.task;
-        Origin { namespace: namespace.clone(), name: name.clone(), fleet: spec.fleet().map(str::to_owned) }
-    }
-
-    /// Adds the notifications that `plan` causes to its status, and removes those that have ended.
-    pub fn record(
-        &self,
-        rollout: &Shared,
-        spec: &RolloutSpec,
-        sources: &Sources,
-        before: &RolloutStatus,
-        plan: &mut Plan,
-    ) {
-        let notices = notify::notices(&self.origin(spec), before, &plan.status, &plan.events, Timestamp::now());
-        let all = &mut plan.status.notifications;
+    /// Adds `notices` for `receivers` to `all`, which is part of a status, and removes what has ended from it.
+    pub fn record(&self, all: &mut Vec<PendingNotification>, notices: Vec<Notice>, receivers: &[Receiver]) {
         for pending in all.iter_mut() {
             let started = self.started.lock();
             let left = pending.receivers.iter().filter(|to| started.get(&delivery(pending, to)) != Some(&true));
             pending.receivers = left.cloned().collect();
         }
         for notice in notices {
-            if let Some(fault) = &sources.receivers_fault {
-                warn(&self.task, rollout, &fault.message);
-            }
-            let receivers = spec.policy().notifications.iter().chain(&sources.receivers);
-            let wanting = BTreeSet::from_iter(receivers.filter(|one| one.wants(notice.milestone)).map(Receiver::key));
+            let wanting =
+                BTreeSet::from_iter(receivers.iter().filter(|one| one.wants(notice.milestone)).map(Receiver::key));
             all.push(notice.pending(Vec::from_iter(wanting)));
         }
         all.retain(|pending| !pending.receivers.is_empty());
@@ -108,9 +87,13 @@ impl Notifier {
         all.drain(..all.len().saturating_sub(BACKLOG));
     }
 
-    /// Queues the notifications in `status`, which must be saved, unless they have been queued before.
-    pub fn send(&mut self, rollout: &Shared, spec: &RolloutSpec, status: &RolloutStatus) {
-        let each = status.notifications.iter().flat_map(|one| one.receivers.iter().map(move |to| (one, to)));
+    pub fn warn(&self, object: &Shared, message: &str) {
+        warn(&self.task, object, message);
+    }
+
+    /// Queues the notifications that are `saved` in the status of `object`, unless they have been queued before.
+    pub fn send(&mut self, object: &Shared, origin: &Origin, saved: &[PendingNotification]) {
+        let each = saved.iter().flat_map(|one| one.receivers.iter().map(move |to| (one, to)));
         let listed = BTreeSet::from_iter(each.clone().map(|(pending, to)| delivery(pending, to)));
         self.started.lock().retain(|delivery, _| listed.contains(delivery));
         self.queues.retain(|key, _| listed.iter().any(|(.., to)| to == key));
@@ -120,10 +103,10 @@ impl Notifier {
                 continue;
             }
             let Some(to) = address(key) else { continue };
-            let notice = Notice::from_pending(self.origin(spec), pending.clone());
+            let notice = Notice::from_pending(origin.clone(), pending.clone());
             let (task, started) = (&self.task, &self.started);
             let sender =
-                || Sender { task: task.clone(), rollout: rollout.clone(), to: to.clone(), started: started.clone() };
+                || Sender { task: task.clone(), object: object.clone(), to: to.clone(), started: started.clone() };
             started.lock().insert(id.clone(), false);
             let queue = self.queues.entry(key.clone()).or_insert_with(|| sender().start());
             if queue.try_send((id.clone(), notice.clone())).is_err() {
@@ -134,15 +117,13 @@ impl Notifier {
     }
 }
 
-fn warn(task: &Task, rollout: &Shared, message: &str) {
-    task.context
-        .events
-        .publish(rollout, &Event { warning: true, note: Note::new(Reason::NotificationFailed, message) });
+fn warn(task: &Task, object: &Shared, message: &str) {
+    task.context.events.publish(object, &Event { warning: true, note: Note::new(Reason::NotificationFailed, message) });
 }
 
 struct Sender {
     task: Task,
-    rollout: Shared,
+    object: Shared,
     to: Address,
     started: Arc<Mutex<BTreeMap<Delivery, bool>>>,
 }
@@ -167,7 +148,7 @@ impl Sender {
         queue
     }
 
-    /// Has the Rollout's task take the delivery out of the status.
+    /// Has the object's task take the delivery out of the status.
     fn finish(&self, id: &Delivery) {
         if let Some(has_ended) = self.started.lock().get_mut(id) {
             *has_ended = true;
@@ -193,10 +174,20 @@ impl Sender {
     /// Reads the Secret on each attempt, so that a retry uses a Secret that has just been created or fixed.
     async fn try_once(&self, notice: &Notice) -> Result<(), Failure> {
         let (context, (kind, secret)) = (&self.task.context, &self.to);
+        if kind.sets_commit_status() && notice.commit.is_none() {
+            let why =
+                "its commit is not known; put the whole SHA in the workload's annotation tidegate.dev/source-revision";
+            return Err(Failure::Permanent(why.into()));
+        }
+        let dashboard = context.options.dashboard_url.as_ref().map(url::Url::as_str);
         let prepare = |data: &Labels| {
             let address = data.get("address").map(|address| address.trim().to_owned());
             let address = address.ok_or("has no key `address`; store the URL under it")?;
-            let message = notify::message(*kind, notice, data, Timestamp::now())?;
+            let message = notify::message(*kind, notice, data, dashboard, Timestamp::now())?;
+            let address = match &*message.path {
+                "" => address,
+                path => format!("{}{path}", address.trim_end_matches('/')),
+            };
             let credentials = Credentials::optional(data)?;
             Ok((address, Extras { headers: message.headers, body: Some(message.body), credentials }))
         };
@@ -206,7 +197,8 @@ impl Sender {
         let endpoint = Endpoint { address: &address, via: Some(Via::Direct), skip_verify: false };
         let call = Call::post(serde_json::Value::Null);
         let answer = context.http.send(&endpoint, None, &call, &extras).await;
-        judge(answer.map_err(|error| Failure::Transient(error.to_string()))?.0)
+        let (code, body) = answer.map_err(|error| Failure::Transient(error.to_string()))?;
+        if notify::is_set_already(*kind, notice, code, &body) { Ok(()) } else { judge(*kind, code) }
     }
 
     fn give_up(&self, notice: &Notice, result: &str, why: &str) {
@@ -214,17 +206,22 @@ impl Sender {
         self.task.context.telemetry.notified(*kind, result);
         let message =
             format!("the {} receiver in Secret {secret} was not told \"{}\": {why}", kind.name(), notice.title());
-        warn(&self.task, &self.rollout, &message);
+        warn(&self.task, &self.object, &message);
     }
 }
 
-fn judge(code: u16) -> Result<(), Failure> {
+fn judge(kind: ReceiverType, code: u16) -> Result<(), Failure> {
     match code {
         200..300 => Ok(()),
         300..400 => {
             Err(Failure::Permanent(format!("it redirects (HTTP {code}), which is not followed; correct the address")))
         }
         429 => Err(Failure::RateLimited),
+        // GitLab is busy with another status of the same commit.
+        409 if kind == ReceiverType::Gitlab => Err(Failure::Transient("it answers HTTP 409".into())),
+        400..500 if kind.sets_commit_status() && code != 408 => Err(Failure::Permanent(format!(
+            "it answers HTTP {code}; check the address, that the token may set statuses, and that the commit is in that repository"
+        ))),
         408 | 500.. => Err(Failure::Transient(format!("it answers HTTP {code}"))),
         _ => Err(Failure::Permanent(format!("it answers HTTP {code}; check the address, and the receiver's type"))),
     }

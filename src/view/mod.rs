@@ -1,5 +1,7 @@
 //! Renders the view of one rollout that `status` prints.
 
+pub mod group;
+
 use crate::{
     hub::snapshot::Snapshot,
     terminal::text::{self, Line, Tone, subject, table},
@@ -238,6 +240,13 @@ pub fn notes(rollout: &Snapshot) -> Vec<(Tone, &'static str, String)> {
     }
     for verb in rollout.unacknowledged() {
         notes.push((Tone::Busy, "pending", format!("{} is stored; the controller has not taken it yet", verb.name())));
+    }
+    if let Some(group) = &status.group {
+        notes.push((
+            Tone::Plain,
+            "group",
+            format!("{}, whose Rollouts are released and rolled back together", group.name),
+        ));
     }
     for copy in status.inherited.iter().flat_map(|inherited| &inherited.copies) {
         notes.push((Tone::Plain, "uses", format!("{}, generation {}", copy.id, copy.generation)));

@@ -1,0 +1,56 @@
+//! Holds a release until its images have succeeded in the Rollouts that `requires` names.
+
+use jiff::Timestamp;
+
+use super::{inputs::Inputs, plan::Hold, time::after};
+use tidegate_api::{Reason, Release, Requirement, RolloutStatus};
+
+/// What `promote` records. It counts for every wave of the release.
+pub const CLEARED: &str = "RequirementUnmet";
+
+pub fn hold(inputs: &Inputs, release: &Release) -> Option<Hold> {
+    if release.cleared.iter().any(|key| key == CLEARED) {
+        return None;
+    }
+    let own_namespace = &inputs.observation.rollout.namespace;
+    inputs.policy.requires.iter().find_map(|requirement| {
+        let name = format!("{}/{}", requirement.namespace_or(own_namespace), requirement.rollout);
+        let (problem, until) =
+            release.images.iter().find_map(|image| match inputs.observation.required.get(&name) {
+                Some(Ok(status)) => shortfall(requirement, &name, status, image, inputs.now),
+                Some(Err(why)) => Some((format!("{image} must succeed in Rollout {name} first, but that {why}"), None)),
+                None => Some((format!("Rollout {name} has not been read yet"), None)),
+            })?;
+        let message = format!("{problem}; run {} to release it anyway", inputs.command("promote"));
+        Some(Hold::new(Reason::RequirementUnmet, message).until(until))
+    })
+}
+
+/// Why `image` doesn't meet the requirement, and when it will if nothing changes.
+fn shortfall(
+    requirement: &Requirement,
+    name: &str,
+    status: &RolloutStatus,
+    image: &str,
+    now: Timestamp,
+) -> Option<(String, Option<Timestamp>)> {
+    let (times, soak) = (status.times_of(image), requirement.soak());
+    if times.iter().any(|&(from, until)| soak.is_zero() || after(from, soak) <= until.unwrap_or(now)) {
+        return None;
+    }
+    Some(match times.last() {
+        Some(&(from, None)) => {
+            let end = after(from, soak);
+            (format!("{image} soaks in Rollout {name} until {end:.0}"), Some(end))
+        }
+        Some((_, Some(_))) => (format!("{image} was replaced in Rollout {name} before it had run for {soak:#}"), None),
+        None if status
+            .history
+            .iter()
+            .any(|one| one.undone_by.is_some() && one.images.iter().any(|own| own == image)) =>
+        {
+            (format!("{image} was undone in Rollout {name}"), None)
+        }
+        None => (format!("{image} has not succeeded in Rollout {name}"), None),
+    })
+}
