@@ -101,7 +101,9 @@ impl Pair {
             let is_spaced = self.worlds[API].now > self.committed_at + 2000 * i64::from(ARRIVAL_SECONDS);
             // The model has no admission guards, so a StatefulSet with an open partition would start any new template.
             let is_unguarded = self.status.is_under_way() && self.worlds[WEB].platform == setup::Platform::Batches;
-            if is_spaced && !is_unguarded && self.random.u8(..40) == 0 {
+            // A commit that straddles the end of the wait for another can't be told from two.
+            let is_awaiting = self.status.release.as_ref().is_some_and(|release| !release.awaited.is_empty());
+            if is_spaced && !is_awaiting && !is_unguarded && self.random.u8(..40) == 0 {
                 self.commit(true);
             }
             self.disturb();

@@ -87,7 +87,7 @@ impl GroupSnapshot {
             let holds = all.iter().filter_map(|(_, command)| command.hold.clone());
             let holds = holds.filter(|hold| hold.hold_kind().overridden_by() == Override::Promote);
             let shown = self.status.release.as_ref().and_then(|release| release.hold.as_ref()).map(|hold| &hold.reason);
-            let first = holds.min_by_key(|hold| (Some(hold) != shown, !hold.hold_kind().pauses()));
+            let first = shown.cloned().or(holds.min_by_key(|hold| !hold.hold_kind().pauses()));
             all.retain(|(_, command)| command.hold == first);
         }
         if all.is_empty() {

@@ -5,7 +5,7 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use crate::{common::*, crashes::Killer, drill::*, probes::skip, receiver::Receiver};
@@ -87,7 +87,8 @@ impl Shop {
 
     /// Kills controllers at random moments until the group's message has these words, and starts another.
     async fn kill_until(&self, killer: &mut Killer<'_>, words: &[&str]) -> Result<Controller> {
-        for _ in 0..200 {
+        let began = Instant::now();
+        while began.elapsed() < PATIENCE * 2 {
             let controller = self.stage.controller(&[]).await?;
             let live = self.stage.hub().get("RolloutGroup", &self.stage.namespace, "shop").await?;
             if expect_words(text(&live["status"]["message"]), words).is_ok() {

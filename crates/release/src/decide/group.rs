@@ -90,7 +90,8 @@ fn roll_back(inputs: &Inputs, plan: &mut Plan, view: &GroupView) {
     for cluster in plan.status.clusters.iter_mut().filter(|cluster| cluster.is_managed() && !is_in_use(cluster)) {
         match (&cluster.kept, stay) {
             (None, _) => kept::restore(cluster),
-            (Some(own), _) if own.forward_only || !scope.contains(&own.since) => {}
+            (Some(own), _) if !scope.contains(&own.since) => {}
+            (Some(own), _) if own.forward_only => kept::make_baseline(cluster, own.since, true),
             (Some(own), Some(stay)) => kept::make_baseline(cluster, own.since, stay.reason == Reason::ForwardOnly),
             (Some(_), None) if allowed.contains(&cluster.name) => kept::restore(cluster),
             (Some(_), None) => {}

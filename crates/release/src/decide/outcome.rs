@@ -309,7 +309,8 @@ pub fn undo(inputs: &Inputs, plan: &mut Plan, first: u32, forced: bool, reason: 
 pub fn rewind(plan: &mut Plan, first: u32) {
     let has_dependents = kept::has_dependents(plan);
     plan.status.earlier_images.retain(|image| image.release < first);
-    for cluster in &mut plan.status.clusters {
+    // A cluster that is being handed back can't wait for the dependents, so it keeps its baseline.
+    for cluster in plan.status.clusters.iter_mut().filter(|cluster| !has_dependents || !cluster.is_leaving()) {
         let Some(at) = cluster.past.iter().position(|past| past.until >= first) else { continue };
         if has_dependents && cluster.is_managed() {
             kept::keep(cluster, cluster.fallback(), first, false);

@@ -130,7 +130,13 @@ impl<'a> Progress<'a> {
         if let Some(hold) = self.arrival(rollout, |name| position > 0 || dependencies.contains(name)) {
             return Some(hold);
         }
-        let is_ahead = |name: &&&str| self.unfinished.get(**name).is_some_and(|wave| wave.position == position);
+        // One whose workload has changed again is about to start from its first wave.
+        let is_ahead = |name: &&&str| {
+            let open = self.inputs.status_of(name).filter(|status| status.open_release().is_some());
+            self.unfinished.get(**name).is_some_and(|wave| wave.position == position)
+                || open
+                    .is_some_and(|status| status.clusters.iter().any(|one| one.has_joined() && one.has_changed_again()))
+        };
         let ahead = some_of(dependencies.iter().filter(is_ahead));
         if !ahead.is_empty() {
             return Some(waiting(format!("waiting for {ahead} to be promoted in wave {}", cluster.wave)));
@@ -166,7 +172,7 @@ impl<'a> Progress<'a> {
         let cluster = status.cluster(&dependent.name)?;
         let brings_images = status.open_release().is_some_and(|release| !release.images.is_empty());
         Some(match cluster.state {
-            ClusterState::Promoted if !cluster.has_changed_again() => return None,
+            ClusterState::Promoted => return None,
             ClusterState::Adopting | ClusterState::Leaving => "which is being adopted or handed back in",
             _ if cluster.cannot_report() => "which gets no answer from",
             _ if cluster.rejected.is_some() => "whose change is rejected in",

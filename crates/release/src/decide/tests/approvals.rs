@@ -60,3 +60,12 @@ fn a_promotion_without_analysis_still_waits_for_its_approval() {
     assert_eq!(world.edit(routing(json!({"promotionApproval": false}))).after(LONG), "v1+0 v1+0 Paused Approval");
     world.give(Verb::Promote).until("v2+0 v2+0 Succeeded");
 }
+
+#[test]
+fn a_restart_neither_asks_for_an_approval_again_nor_turns_it_into_skipping_a_cluster() {
+    let mut world = World::releasing(two_waves(json!({}), json!({"approval": true})));
+    world.until("v2+0 v1+0 Paused Approval").events.clear();
+    assert_eq!(world.restart().after(1), "v2+0 v1+0 Paused Approval");
+    assert!(world.run(5).events.is_empty(), "{:?}", world.events);
+    world.restart().give(Verb::Promote).restart().until("v2+0 v2+0 Succeeded");
+}

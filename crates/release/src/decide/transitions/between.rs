@@ -46,6 +46,9 @@ fn start_next_wave(inputs: &Inputs, plan: &mut Plan) -> Transition {
     let current = readiness::already_current(&plan.status);
     let Some((release, clusters)) = plan.open_release_mut() else { return Transition::Stay };
     let waves = waves::of(inputs.policy, release);
+    // While a new controller waits for its clusters, the hold stays as it was, so that an approval is not asked for twice.
+    let mut earlier_hold =
+        release.hold.clone().filter(|_| clusters.iter().any(|one| !one.is_cordoned() && inputs.is_pending(one)));
     // The first wave that was skipped because it lost its clusters, and its hold.
     let mut lost: Option<(String, Hold)> = None;
     for (name, wave) in waves::all(&waves) {
@@ -63,6 +66,7 @@ fn start_next_wave(inputs: &Inputs, plan: &mut Plan) -> Transition {
         if release.wave.as_ref() != Some(&current) {
             release.wave = Some(current);
             release.progress.hooks = HookProgress::default();
+            earlier_hold = None;
         }
         let number = release.number;
         let may_start = |cluster: &ClusterStatus| is_ready(cluster) && group::may_start(inputs, number, cluster);
@@ -76,6 +80,10 @@ fn start_next_wave(inputs: &Inputs, plan: &mut Plan) -> Transition {
             .or_else(|| readiness::approval(inputs, release, &name, wave))
             .or_else(|| holds::blocked(inputs, release, wave));
         let hold = hold.or_else(|| hooks::before_wave(inputs, plan, may_start));
+        let hold = match (hold, earlier_hold) {
+            (Some(hold), Some(earlier)) if hold.note.reason == Reason::Preflight => Some(earlier.into()),
+            (hold, _) => hold,
+        };
         let transition = if hold.is_none() { Transition::StartWave(name) } else { Transition::Stay };
         plan.set_hold(hold);
         return transition;

@@ -26,6 +26,7 @@ pub fn arrival(
     let ended = inputs.has_arrival_ended(release) || holds::is_cleared(release, Reason::WaitingForChange, wave);
     let mut unreachable = Vec::new();
     let mut unchanged = Vec::new();
+    let mut pending = Vec::new();
     for cluster in clusters.iter_mut().filter(|cluster| cluster.wave == wave && !cluster.abandoned) {
         if cluster.is_cordoned() {
             if cluster.state == ClusterState::Idle {
@@ -43,13 +44,19 @@ pub fn arrival(
         let ended = ended
             || current.contains(&cluster.name)
             || inputs.observation.unaffected_from.get(&cluster.name).is_some_and(|&from| from <= inputs.now);
-        if !answers && !holds::is_cleared(release, Reason::Unreachable, wave) {
+        if inputs.is_pending(cluster) {
+            pending.push(cluster.name.clone());
+        } else if !answers && !holds::is_cleared(release, Reason::Unreachable, wave) {
             unreachable.push(cluster.name.clone());
         } else if expected && answers && (!ended || inputs.is_debouncing(cluster)) {
             unchanged.push(cluster.name.clone());
         } else if cluster.state == ClusterState::Idle {
             cluster.state = ClusterState::Skipped;
         }
+    }
+    // Just after a restart nothing is known of these, so `promote` must not be able to skip them.
+    if !pending.is_empty() {
+        return Some(Hold::new(Reason::Preflight, format!("waiting for a first answer from {}", some_of(pending))));
     }
     if !unreachable.is_empty() {
         let message = format!(
