@@ -18,7 +18,10 @@ use super::{
 use tidegate_api::{
     Command, GroupStatus, Phase, Reason, RolloutGroupSpec, State, Verb, object::Kind, validate::Placement,
 };
-use tidegate_release::group::{self, Group, GroupObservation};
+use tidegate_release::{
+    Group,
+    group::{self, GroupObservation},
+};
 
 const NAMES: [&str; 2] = ["api", "web"];
 const API: usize = 0;

@@ -18,7 +18,7 @@ use super::{
 };
 use tidegate_api::{Alert, Command, Labels, RolloutSpec, RolloutStatus, Verb, object::Kind};
 use tidegate_reconcile::context::{OWNER, Write};
-use tidegate_release::group::Group;
+use tidegate_release::Group;
 
 /// Milliseconds between rounds of events.
 const TICK: i64 = 500;

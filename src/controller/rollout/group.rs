@@ -11,7 +11,7 @@ use tidegate_api::{
     object::{Kind, Object, Shared},
 };
 use tidegate_reconcile::context::{CacheMiss, CacheResult, ClusterReader};
-use tidegate_release::group::{Group, GroupView};
+use tidegate_release::{Group, GroupView};
 
 #[derive(Default)]
 pub struct GroupReader {

@@ -1,12 +1,12 @@
-//! Carries out what a Rollout's group asks of it. The group's own decision is in [`crate::group`].
+//! Carries out what a Rollout's group asks of it. The group's own decision is in the module `group` of this crate.
 
 use super::{
+    group_view::{self, Group, GroupView},
     inputs::Inputs,
     kept,
     outcome::{self, Blame},
     plan::{Hold, Plan},
 };
-use crate::group::{Group, GroupView};
 use tidegate_api::{ClusterState, ClusterStatus, Directive, GroupAction, Note, Reason, Release, Stage, State};
 
 /// Records the group that the Rollout is in. While the groups can't be read, it stays in the one that it was in.
@@ -134,5 +134,5 @@ pub fn is_approved(inputs: &Inputs, release: &Release, wave: &str) -> bool {
 /// What `promote` records for a hold that counts for the whole group, in the group's latest release.
 pub fn cleared_key(inputs: &Inputs, reason: &Reason, wave: &str) -> Option<String> {
     let Group::In(view) = &inputs.observation.group else { return None };
-    crate::group::cleared_key(reason, view.release, wave)
+    group_view::cleared_key(reason, view.release, wave)
 }

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::Group;
 use super::{
     hook_calls::{Answer, HookCall},
     requests::{AnalysisRun, Samples},
 };
-use crate::group::Group;
 use tidegate_api::{Alert, Command, Cordon, Labels, Note, RolloutName, RolloutStatus, Verb, state::ClusterReport};
 
 /// Everything outside the status that a decision depends on.

@@ -14,19 +14,20 @@ mod order;
 mod releases;
 mod rollback;
 mod summary;
-mod view;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use crate::Event;
+use crate::decide::{
+    Event,
+    group_view::{cleared_key, membership},
+};
 pub use acceptance::rivals;
 use tidegate_api::{
     Directive, GROUP_PREFIX, GroupRelease, GroupStatus, Note, Reason, RolloutGroupSpec, RolloutName, RolloutStatus,
     STATUS_FORMAT, State, validate::Placement,
 };
-pub use view::{Group, GroupView};
 
 /// One Rollout, as the hub has it.
 #[derive(Clone, Debug, Default)]
@@ -98,15 +99,6 @@ pub fn decide(saved: &GroupStatus, observation: &GroupObservation, now: Timestam
 /// By the Rollout's name.
 type Directives = BTreeMap<String, Directive>;
 
-/// What a Rollout's `promote` records for a hold that counts for the whole group, in its release with this number.
-pub(crate) fn cleared_key(reason: &Reason, release: u32, wave: &str) -> Option<String> {
-    match reason {
-        Reason::WaitingForRollouts | Reason::WaitingForRollback => Some(format!("{reason}/{release}/")),
-        Reason::Approval => Some(format!("{reason}/{release}/{wave}")),
-        _ => None,
-    }
-}
-
 impl<'a> Inputs<'a> {
     fn status_of(&self, rollout: &str) -> Option<&'a RolloutStatus> {
         self.observation.members.get(rollout).map(|member| &member.status)
@@ -115,7 +107,7 @@ impl<'a> Inputs<'a> {
     /// The Rollouts that exist and have saved that they are in this group.
     fn members(&self) -> impl Iterator<Item = (&'a String, &'a RolloutStatus)> {
         let each = self.spec.rollouts.iter().filter_map(|entry| Some((&entry.name, self.status_of(&entry.name)?)));
-        each.filter(|(name, status)| status.group == Some(view::membership(&self.observation.name, self.spec, name)))
+        each.filter(|(name, status)| status.group == Some(membership(&self.observation.name, self.spec, name)))
     }
 
     /// Whether `promote` has cleared this hold of the group's `release` on any of the Rollouts.

@@ -27,13 +27,27 @@ impl Record {
 }
 
 impl RolloutStatus {
-    /// Each time that `image` has succeeded: when that was, and when another version replaced it.
+    /// Each time that `image` has run since it succeeded: when that began, and when another version replaced it.
     pub fn times_of(&self, image: &str) -> Vec<(Timestamp, Option<Timestamp>)> {
         let all = self.earlier_images.iter().cloned().chain(self.history.iter().flat_map(Record::passed_images));
-        let versions = Vec::from_iter(all.filter(|one| repository(&one.image) == repository(image)));
-        let replaced_at = |own: &PassedImage| {
-            versions.iter().find(|later| later.release > own.release && later.image != image).map(|later| later.at)
-        };
-        versions.iter().filter(|one| one.image == image).map(|one| (one.at, replaced_at(one))).collect()
+        let passed = Vec::from_iter(all);
+        let replaces = |other: &String| other != image && repository(other) == repository(image);
+        let mut times = Vec::new();
+        for own in passed.iter().filter(|one| one.image == image) {
+            let next = passed.iter().find(|later| later.release > own.release && replaces(&later.image));
+            let between = own.release + 1..next.map_or(u32::MAX, |next| next.release);
+            let succeeded = self.history.iter().filter(|one| one.state == State::Succeeded);
+            let mut since = Some(own.at);
+            // These no longer count as passed, but they ran in its place until they were undone.
+            for record in succeeded.filter(|one| between.contains(&one.number) && one.images.iter().any(replaces)) {
+                times.extend(
+                    since.filter(|&since| since <= record.ended_at).map(|since| (since, Some(record.ended_at))),
+                );
+                since =
+                    self.history.iter().find(|undo| Some(undo.number) == record.undone_by).map(|undo| undo.ended_at);
+            }
+            times.extend(since.map(|since| (since, next.map(|next| next.at))));
+        }
+        times
     }
 }

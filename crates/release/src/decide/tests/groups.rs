@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::{
-    group::{self, Group, GroupObservation},
+    Group,
+    group::{self, GroupObservation},
     notify::{Origin, group_notices, notices},
 };
 use tidegate_api::{GroupStatus, validate::Placement};

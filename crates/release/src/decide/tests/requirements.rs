@@ -87,6 +87,16 @@ fn an_image_that_failed_was_undone_or_was_replaced_too_soon_does_not_count() {
 }
 
 #[test]
+fn an_image_that_an_undo_brings_back_soaks_from_then() {
+    let mut both = Environments::new(200);
+    both.stage(&["shop:2"], 40);
+    both.stage(&["shop:3"], 300);
+    both.staging.give(Verb::Undo);
+    assert_eq!(both.release("shop:2").expect_message(&["soaks", "until"]).summary(), HELD);
+    assert_eq!(both.run(220).summary(), RELEASED);
+}
+
+#[test]
 fn an_undo_in_staging_holds_a_release_that_has_begun() {
     let mut both = Environments::new(0);
     both.stage(&["shop:2"], 40);

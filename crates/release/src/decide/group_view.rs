@@ -1,6 +1,6 @@
 //! What a Rollout reads from its group's status.
 
-use tidegate_api::{Directive, GroupMembership, GroupStatus, Note, RolloutGroupSpec, Wave};
+use tidegate_api::{Directive, GroupMembership, GroupStatus, Note, Reason, RolloutGroupSpec, Wave};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Group {
@@ -24,7 +24,16 @@ pub struct GroupView {
     pub forced: bool,
 }
 
-pub(super) fn membership(group: &str, spec: &RolloutGroupSpec, rollout: &str) -> GroupMembership {
+/// What a Rollout's `promote` records for a hold that counts for the whole group, in its release with this number.
+pub fn cleared_key(reason: &Reason, release: u32, wave: &str) -> Option<String> {
+    match reason {
+        Reason::WaitingForRollouts | Reason::WaitingForRollback => Some(format!("{reason}/{release}/")),
+        Reason::Approval => Some(format!("{reason}/{release}/{wave}")),
+        _ => None,
+    }
+}
+
+pub fn membership(group: &str, spec: &RolloutGroupSpec, rollout: &str) -> GroupMembership {
     GroupMembership { name: group.into(), has_dependents: spec.has_dependents(rollout) }
 }
 
