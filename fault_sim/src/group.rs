@@ -30,6 +30,9 @@ const WEB: usize = 1;
 /// Both the group's and the Rollouts'. A commit reaches every cluster well within it, and the next comes after it.
 const ARRIVAL_SECONDS: u32 = 12;
 
+/// The longest that a commit takes to reach a cluster.
+const SYNC_MILLIS: i64 = 4000;
+
 pub struct Pair {
     random: Rng,
     spec: RolloutGroupSpec,
@@ -106,7 +109,8 @@ impl Pair {
             let is_unguarded = self.status.is_under_way() && self.worlds[WEB].platform == setup::Platform::Batches;
             // A commit that straddles the end of the wait for another can't be told from two.
             let is_awaiting = self.status.release.as_ref().is_some_and(|release| !release.awaited.is_empty());
-            if is_spaced && !is_awaiting && !is_unguarded && self.random.u8(..40) == 0 {
+            let is_managed = !self.worlds[WEB].hub.deleting;
+            if is_spaced && is_managed && !is_awaiting && !is_unguarded && self.random.u8(..40) == 0 {
                 self.commit(true);
             }
             self.disturb();
@@ -141,7 +145,7 @@ impl Pair {
             for at in 0..world.members.len() {
                 world.manifests[at].image = format!("shop:{}{flaw}", self.commits);
                 world.manifests[at].migration = self.migrations[service].last().copied();
-                world.sync(at, self.random.i64(0..4000));
+                world.sync(at, self.random.i64(0..SYNC_MILLIS));
             }
             if service == API {
                 self.api_commit = self.commits;
@@ -154,6 +158,8 @@ impl Pair {
         let service = self.random.usize(..2);
         let at = self.random.usize(..self.worlds[API].members.len());
         let world = &mut self.worlds[service];
+        // A change that reaches a workload while it is being handed back is not staged.
+        let has_arrived = world.now > self.committed_at + SYNC_MILLIS;
         match self.random.u32(..1000) {
             0..3 => world.command(Verb::Abort, Command::default()),
             3..30 if !self.status.is_under_way() => world.command(Verb::Undo, Command::default()),
@@ -165,7 +171,7 @@ impl Pair {
             // A cluster is lost for both, and returns for each at its own time.
             175..183 => self.worlds.iter_mut().for_each(|world| world.partition(at, true)),
             183..330 => world.partition(at, false),
-            330 if service == WEB || self.status.is_under_way() => world.hub.deleting = true,
+            330 if has_arrived && (service == WEB || self.status.is_under_way()) => world.hub.deleting = true,
             331..600 => self.approve(),
             _ => {}
         }
