@@ -206,7 +206,7 @@ impl Pair {
                 if world.hub.deleting && status.clusters.is_empty() {
                     self.seen.remove(name);
                 } else if self.seen.get(name).is_none_or(|seen| seen.status != *status) {
-                    let placement = Placement { destination: None, waves: world.spec.policy().waves.clone() };
+                    let placement = Placement::new("hub", None, world.spec.policy());
                     let member =
                         group::Member { uid: name.into(), status: status.clone(), placement, is_suspended: false };
                     self.seen.insert(name.into(), member.into());

@@ -15,11 +15,11 @@ use crate::{
         text::{Line, Tone, table},
     },
 };
-use tidegate_api::{RolloutStatus, object::json::text};
+use tidegate_api::{GROUP_PREFIX, RolloutStatus, object::json::text};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Applications or Rollouts [default: all]
+    /// Applications, Rollouts or groups [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
     #[command(flatten)]
@@ -35,9 +35,7 @@ pub struct Options {
 pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result<()> {
     let Options { names, filter, clusters, .. } = options;
     let mut rollouts = filter.rollouts(hub, clusters).await?;
-    let is_named =
-        |one: &Value| names.iter().any(|name| one["metadata"]["name"] == **name || application_of(one) == Some(name));
-    rollouts.retain(|rollout| names.is_empty() || is_named(rollout));
+    rollouts.retain(|rollout| names.is_empty() || names.iter().any(|name| is_named(rollout, name)));
     if rollouts.is_empty() && format.is_none() {
         let is_filtered =
             !names.is_empty() || !clusters.is_empty() || filter.selector.is_some() || filter.fleet.is_some();
@@ -50,6 +48,12 @@ pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result
     liveness::check(hub, &mut readable).await;
     warn_of_no_controller(readable.iter().filter_map(|rollout| rollout.no_controller.as_ref()));
     Ok(())
+}
+
+fn is_named(rollout: &Value, name: &str) -> bool {
+    rollout["metadata"]["name"] == name
+        || application_of(rollout) == Some(name)
+        || rollout["status"]["group"]["name"] == name.strip_prefix(GROUP_PREFIX).unwrap_or(name)
 }
 
 fn render(rollouts: &[Value], with_namespace: bool) -> Vec<Line> {

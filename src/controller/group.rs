@@ -49,7 +49,7 @@ impl ParsedRollout {
         let member = Member {
             uid: object.uid().into(),
             status: read_status(object).unwrap_or_default(),
-            placement: Placement { destination, waves: policy.waves },
+            placement: Placement::new(object.namespace(), destination, &policy),
             is_suspended: policy.suspend == Some(true),
         };
         ParsedRollout { version, member: member.into(), receivers: policy.notifications }

@@ -175,8 +175,8 @@ impl Sender {
     async fn try_once(&self, notice: &Notice) -> Result<(), Failure> {
         let (context, (kind, secret)) = (&self.task.context, &self.to);
         if kind.sets_commit_status() && notice.commit.is_none() {
-            let why =
-                "its commit is not known; put the whole SHA in the workload's annotation tidegate.dev/source-revision";
+            let why = "its commit is not known; put the whole SHA in the workload's annotation \
+                       tidegate.dev/source-revision, together with the change or after it";
             return Err(Failure::Permanent(why.into()));
         }
         let dashboard = context.options.dashboard_url.as_ref().map(url::Url::as_str);

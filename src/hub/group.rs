@@ -118,6 +118,7 @@ impl GroupSnapshot {
         let mut targets = Vec::new();
         for rollout in &self.rollouts {
             let Some(first) = first_running(rollout, undone) else { continue };
+            let first = if details.to.is_none() { rollout.status.first_with_change_of(first) } else { first };
             let earlier = rollout.status.clusters.iter().flat_map(|one| &one.past).map(|past| past.until);
             let to = earlier.filter(|&number| number < first).max().unwrap_or(rollout.status.earliest_kept);
             let command =
@@ -207,5 +208,20 @@ pub mod tests {
         assert!(undo(Some(0), false).contains("in api, it would take back a forward-only change"));
         assert_eq!(undo(Some(0), true), "api --force --to 0, web --force --to 0");
         assert!(undo(Some(2), false).contains("no earlier release"));
+    }
+
+    #[test]
+    fn undo_also_takes_the_change_from_a_cluster_that_got_it_in_an_earlier_release() {
+        let release = |number: u32, state: &str| {
+            let parts = [json!({"rollout": "api", "first": number, "last": number})];
+            json!({"number": number, "state": state, "openedAt": AT, "endedAt": AT, "parts": parts, "identities": ["v2"]})
+        };
+        let [kept, retried] = [release(1, "RolledBack"), release(2, "Succeeded")];
+        let cluster =
+            |name, until| json!({"name": name, "state": "Idle", "past": [{"until": until, "revision": "v1"}]});
+        let api = json!({"history": [kept, retried], "clusters": [cluster("eu", 1), cluster("us", 2)]});
+        let group = example(json!({"history": [kept], "release": retried}), &[("api", api)]);
+        assert_eq!(targets(&group, Verb::Undo, Command::default()), "api --to 0");
+        assert_eq!(targets(&group, Verb::Undo, Command { to: Some(1), ..Command::default() }), "api --to 1");
     }
 }

@@ -59,12 +59,12 @@ fn rollouts_of(object: &Value) -> Vec<(String, RolloutSpec)> {
 
 /// `None` if the Rollout's waves may come from a template that is not among the files.
 fn placement(spec: &RolloutSpec, namespace: &str, objects: &[Value]) -> Option<Placement> {
-    let mut waves = spec.policy().waves.clone();
-    if spec.policy().template.is_some() && waves.is_empty() {
+    let expanded = spec.policy().template.as_ref().and_then(|_| {
         let inherited = expansion::inherit(spec.policy(), namespace, &mut expansion::among(objects)).ok()?;
-        waves = expansion::apply(spec, &inherited).ok()?.block.rollout_policy.waves;
-    }
-    Some(Placement { destination: spec.destination.clone(), waves })
+        expansion::apply(spec, &inherited).ok()
+    });
+    let is_known = expanded.is_some() || spec.policy().template.is_none() || !spec.policy().waves.is_empty();
+    is_known.then(|| Placement::new(namespace, spec.destination.clone(), expanded.as_ref().unwrap_or(spec).policy()))
 }
 
 #[cfg(test)]
@@ -94,6 +94,7 @@ mod tests {
             (group("a", both) + &group("b", "{rollouts: [{name: web}]}"), plain, "is web, which is in the group a"),
             (group("a", both), in_waves, "is web, whose waves (pilot) differ from those of api (none)"),
             (group("a", both), "  destination: {fleet: eu}\n  rolloutPolicy:", "is web, whose Fleet differs"),
+            (group("a", both), "  rolloutPolicy:\n    requires: [{rollout: api}]", "is web, which requires api"),
         ];
         for (groups, of_web, expected) in cases {
             let found = with(groups, of_web);

@@ -14,8 +14,8 @@ use crate::{
 
 const SERVICES: usize = 20;
 
-/// More than the 10 releases that a status keeps.
-const ROUNDS: usize = 11;
+/// The three measurements of the group together fill its history of 10 releases.
+const ROUNDS: usize = 5;
 
 pub async fn measure(rig: &Rig) -> Result<()> {
     let apps = Vec::from_iter((0..=SERVICES).map(App));

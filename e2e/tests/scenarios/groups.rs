@@ -126,6 +126,7 @@ async fn a_pair_goes_forward_and_back_in_order_also_while_the_controller_is_kill
     )?;
     shop.expect_versions(["api:v2", "web:v2"], None).await?;
     expect_words(&stage.tidegate(&["status", "group/shop"]).await?, &["web      api    web:v2  Promoted  Promoted"])?;
+    expect_words(&stage.tidegate(&["list", "group/shop"]).await?, &["api", "web", "Succeeded"])?;
     receiver.until_call("/chat", |call| text(&call["text"]).contains("is promoted")).await?;
     let titles = Vec::from_iter(receiver.calls("/chat").iter().map(|call| text(&call["text"]).to_owned()));
     assert_eq!(

@@ -71,6 +71,10 @@ fn combine(group: &GroupSnapshot, states: Vec<(&str, WaitState)>) -> WaitState {
         (Some(State::RollingBack), ..) => return WaitState::RollingBack(message),
         (Some(State::Open), Some(_), _) => return WaitState::Failed(message),
         (Some(State::Open), None, _) => return WaitState::Waiting(message),
+        (Some(State::Succeeded), _, Some(refusal)) => {
+            let number = status.release_number();
+            return WaitState::Stalled(format!("release {number} is promoted, but {}", refusal.message));
+        }
         (.., Some(refusal)) => return WaitState::Stalled(refusal.message.clone()),
         _ => {}
     }

@@ -295,8 +295,8 @@ reasons! {
     NewerFormat => Problem,
     /// No running shard has selected this object for 10 seconds. Correct its labels, or start a shard for it.
     NoShard => Problem,
-    /// The group has a cycle, or names a Rollout that doesn't exist, is in another group or has other waves. The spec
-    /// that was last accepted stays in force. Correct what the message names.
+    /// The group has a cycle, or names a Rollout that doesn't exist, is in another group, has other waves or `requires`
+    /// another of its Rollouts. The spec that was last accepted stays in force. Correct what the message names.
     InvalidGroup => Problem,
     /// The Fleet doesn't exist. Create it, or correct `destination.fleet`.
     FleetMissing => Problem,

@@ -3,16 +3,27 @@
 use std::collections::BTreeSet;
 
 use super::{Finding, Findings, Severity};
-use crate::kinds::{ClusterSelector, Destination, Message, RolloutGroupSpec, Wave, some_of};
+use crate::kinds::{ClusterSelector, Destination, Message, RolloutGroupSpec, RolloutPolicy, Wave, some_of};
 
 /// What a group needs to know of one Rollout's spec.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Placement {
     pub destination: Option<Destination>,
     pub waves: Vec<Wave>,
+    /// The Rollouts of its own namespace that it requires.
+    pub requires: Vec<String>,
 }
 
 impl Placement {
+    pub fn new(namespace: &str, destination: Option<Destination>, policy: &RolloutPolicy) -> Placement {
+        let beside = policy.requires.iter().filter(|one| one.namespace_or(namespace) == namespace);
+        Placement {
+            destination,
+            waves: policy.waves.clone(),
+            requires: beside.map(|one| one.rollout.clone()).collect(),
+        }
+    }
+
     fn fleet(&self) -> &str {
         self.destination.as_ref().map_or("", |destination| &destination.fleet)
     }
@@ -64,11 +75,20 @@ pub fn group(spec: &RolloutGroupSpec) -> Vec<Finding> {
     found.0
 }
 
-/// Checks that each cluster would be in the same wave for all the Rollouts that `find` knows.
+/// Checks that each cluster would be in the same wave for all the Rollouts that `find` knows, and that none of them
+/// would wait for the success of another.
 pub fn group_placements<'a>(spec: &RolloutGroupSpec, find: impl Fn(&str) -> Option<&'a Placement>) -> Vec<Finding> {
     let mut found = Findings::default();
     let entries = spec.rollouts.iter().enumerate();
     let mut known = entries.filter_map(|(index, entry)| Some((index, &entry.name, find(&entry.name)?)));
+    for (index, name, own) in known.clone() {
+        for other in own.requires.iter().filter(|other| spec.entry(other).is_some()) {
+            let problem =
+                format!("is {name}, which requires {other}, but the Rollouts of a group succeed only together");
+            let message = Message::new(problem, "remove that from its `requires`, and use `after` in the group");
+            found.add(Severity::Invalid, format!("spec.rollouts[{index}].name"), message);
+        }
+    }
     let Some((_, first_name, first)) = known.next() else { return Vec::new() };
     let waves = if spec.waves.is_empty() { &first.waves } else { &spec.waves };
     for (index, name, own) in known {

@@ -118,9 +118,10 @@ fn join(inputs: &Inputs, plan: &mut Plan) {
         }
         joined.push(cluster.name.clone());
     }
-    if release.source_revision.is_none() {
-        let unchanged = clusters.iter().filter(|cluster| cluster.has_joined() && !cluster.has_changed_again());
-        let annotated = unchanged.filter_map(|cluster| cluster.template.as_ref()?.source_revision.as_ref());
+    // Once any workload has changed again, a new annotation is about that change.
+    let in_release = || clusters.iter().filter(|cluster| cluster.has_joined());
+    if release.source_revision.is_none() && !in_release().any(ClusterStatus::has_changed_again) {
+        let annotated = in_release().filter_map(|cluster| cluster.template.as_ref()?.source_revision.as_ref());
         release.source_revision = annotated.chain(&inputs.observation.delivered_by).next().cloned();
     }
     if was_empty && !joined.is_empty() {

@@ -13,10 +13,14 @@ pub fn hold(inputs: &Inputs, release: &Release) -> Option<Hold> {
         return None;
     }
     let own_namespace = &inputs.observation.rollout.namespace;
+    let own_name = format!("{own_namespace}/{}", inputs.observation.rollout.name);
     inputs.policy.requires.iter().find_map(|requirement| {
         let name = format!("{}/{}", requirement.namespace_or(own_namespace), requirement.rollout);
         let (problem, until) =
             release.images.iter().find_map(|image| match inputs.observation.required.get(&name) {
+                _ if name == own_name => {
+                    Some(("`requires` names this Rollout itself, so it can't be met".into(), None))
+                }
                 Some(Ok(status)) => shortfall(requirement, &name, status, image, inputs.now),
                 Some(Err(why)) => Some((format!("{image} must succeed in Rollout {name} first, but that {why}"), None)),
                 None => Some((format!("Rollout {name} has not been read yet"), None)),

@@ -270,6 +270,9 @@ fn describe_rollback(inputs: &Inputs, release: &Release, clusters: &[ClusterStat
     let except = if kept.is_empty() { kept } else { format!(", except in {kept}, where the primary keeps it") };
     let message = match release.undo {
         Some(_) => format!("finished the {}{remedy}", cause.message),
+        None if !clusters.is_empty() && clusters.iter().all(|cluster| has_it(&cluster)) => {
+            format!("release {} has ended, and every primary keeps it: {}", release.number, cause.message)
+        }
         None => format!("release {} is rolled back{except}: {}{remedy}", release.number, cause.message),
     };
     (Phase::RolledBack, Note::new(cause.reason.clone(), message))

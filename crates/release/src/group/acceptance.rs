@@ -10,7 +10,7 @@ use tidegate_api::{
 };
 
 /// The Rollouts that `own` can't have, each with the group among `others` that has it. A group that has accepted a
-/// Rollout keeps it, and otherwise the older group gets it.
+/// Rollout keeps it, and otherwise the older group gets it, unless that one's spec is refused.
 pub fn rivals<'a>(own: &Object, others: impl IntoIterator<Item = &'a Object>) -> BTreeMap<String, String> {
     let names = |spec: &serde_json::Value| {
         Vec::from_iter(json::items(&spec["rollouts"]).iter().map(|entry| json::text(&entry["name"]).to_owned()))
@@ -19,8 +19,8 @@ pub fn rivals<'a>(own: &Object, others: impl IntoIterator<Item = &'a Object>) ->
     let rank = |group: &Object, rollout: &String| {
         let has_accepted = names(&group["status"]["accepted"]).contains(rollout);
         let created = json::text(&group["metadata"]["creationTimestamp"]).to_owned();
-        (has_accepted || names(&group["spec"]).contains(rollout))
-            .then(|| (!has_accepted, created, group.name().to_owned()))
+        let asks_for_it = names(&group["spec"]).contains(rollout) && (group.name() == own.name() || !is_refused(group));
+        (has_accepted || asks_for_it).then(|| (!has_accepted, created, group.name().to_owned()))
     };
     let others = Vec::from_iter(others);
     let winner = |rollout: String| {
@@ -28,6 +28,14 @@ pub fn rivals<'a>(own: &Object, others: impl IntoIterator<Item = &'a Object>) ->
         (name != own.name()).then_some((rollout, name))
     };
     names(&own["spec"]).into_iter().filter_map(winner).collect()
+}
+
+fn is_refused(group: &Object) -> bool {
+    let status = &group["status"];
+    let is_refusal = |condition: &serde_json::Value| {
+        condition["type"] == "Stalled" && condition["reason"] == Reason::InvalidGroup.as_str()
+    };
+    status["observedGeneration"] == group.generation() && json::items(&status["conditions"]).iter().any(is_refusal)
 }
 
 /// Accepts the written spec if it can. Otherwise it returns why not: `InvalidGroup`, or `EditDeferred`.
@@ -72,7 +80,7 @@ fn is_releasing_alone(status: &RolloutStatus) -> bool {
     status.group.is_none() && status.open_release().is_some() && has_begun
 }
 
-/// Why the Rollouts of `spec` can't go through the same waves.
+/// Why the Rollouts of `spec` can't be released together.
 pub fn disagreement(observation: &GroupObservation, spec: &RolloutGroupSpec) -> Option<Note> {
     refusal(&validate::group_placements(spec, |name| Some(&observation.members.get(name)?.placement)))
 }
@@ -107,4 +115,36 @@ pub fn list_rollouts(inputs: &Inputs, status: &mut GroupStatus) -> Vec<ReleasePa
 
 fn has_kept(status: &RolloutStatus) -> bool {
     status.clusters.iter().any(|cluster| cluster.kept.is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_older_group_gets_a_rollout_unless_it_is_refused_or_the_other_has_accepted_it() {
+        let spec = json!({"rollouts": [{"name": "pay"}]});
+        let group = |name: &str, created: &str, status: Value| {
+            let metadata = json!({"name": name, "generation": 2, "creationTimestamp": created});
+            Object(json!({"metadata": metadata, "spec": spec, "status": status}))
+        };
+        let refused = |generation: i64, accepted: Option<&Value>| {
+            let stalled = json!({"type": "Stalled", "status": "True", "reason": "InvalidGroup"});
+            json!({"observedGeneration": generation, "conditions": [stalled], "accepted": accepted})
+        };
+        let cases = [
+            (json!({}), json!({}), Some("old")),
+            (refused(2, None), json!({}), None),
+            (refused(2, None), refused(2, None), None),
+            (refused(1, None), json!({}), Some("old")),
+            (refused(2, Some(&spec)), json!({}), Some("old")),
+            (json!({}), json!({"accepted": spec}), None),
+        ];
+        for (old, new, expected) in cases {
+            let (old, new) = (group("old", "2030", old), group("new", "2031", new));
+            assert_eq!(rivals(&new, [&old, &new]).get("pay").map(String::as_str), expected, "{old:?} {new:?}");
+        }
+    }
 }

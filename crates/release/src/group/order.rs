@@ -144,7 +144,10 @@ impl<'a> Progress<'a> {
         let key = format!("{}/{}", Reason::DependencyBehind, cluster.wave);
         let is_cleared = status.open_release().is_some_and(|release| release.cleared.contains(&key));
         dependencies.iter().filter(|_| !is_cleared).find_map(|name| {
-            let remedy = format!("run {} to go on without it", self.inputs.command_for(rollout, "promote"));
+            let is_rejected = self.inputs.status_of(name).is_some_and(releases::has_rejected);
+            let retry = is_rejected.then(|| format!("{} to release it again, or ", self.inputs.command("retry")));
+            let promote = self.inputs.command_for(rollout, "promote");
+            let remedy = format!("run {}{promote} to go on without it", retry.unwrap_or_default());
             let message = format!("it comes after {name}, {} {}; {remedy}", self.lack(name, cluster)?, cluster.name);
             Some(Note::new(Reason::DependencyBehind, message))
         })
@@ -155,7 +158,7 @@ impl<'a> Progress<'a> {
         let names = some_of(self.release.awaited.iter().filter(|name| counts(name)));
         (!names.is_empty()).then(|| {
             let message = format!(
-                "waiting up to {:#} for a change of {names}; run {} to stop waiting",
+                "waiting up to {:#} for a new change of {names}; run {} to stop waiting",
                 self.inputs.spec.arrival(),
                 self.inputs.command_for(rollout, "promote")
             );

@@ -87,6 +87,15 @@ fn describe(inputs: &Inputs, status: &GroupStatus) -> (Phase, Note) {
                 let fix =
                     release.failed_rollout.as_ref().map_or("they are replaced".into(), |one| format!("{one} changes"));
                 message += &format!("; the changes stay rejected until {fix}, or until {}", inputs.command("retry"));
+                let is_edited = |one: &ClusterStatus| {
+                    one.rejected.is_some()
+                        && one.template.as_ref().is_some_and(|seen| Some(seen.since) > release.ended_at)
+                };
+                let edited =
+                    some_of(inputs.members().filter(|(_, one)| one.clusters.iter().any(is_edited)).map(|one| one.0));
+                if !edited.is_empty() {
+                    message += &format!("; a later edit of {edited} is held too, as it still has a rejected change");
+                }
             }
             (Phase::RolledBack, Note::new(cause.reason, message))
         }
@@ -97,6 +106,10 @@ fn describe(inputs: &Inputs, status: &GroupStatus) -> (Phase, Note) {
 
 /// The message leaves out the Rollouts' checks, as each change of it is a write that all of them read.
 fn describe_open(inputs: &Inputs, status: &GroupStatus, release: &GroupRelease) -> (Phase, Note) {
+    let paused_by = inputs.members().find_map(|(_, one)| one.open_release()?.paused_by.as_ref());
+    if let Some(by) = paused_by.filter(|_| release.cause.is_none()) {
+        return (Phase::Paused, Note::new(Reason::Paused, format!("paused {by}; run {}", inputs.command("resume"))));
+    }
     let pausing = holds(inputs).find(|(_, hold)| hold.reason.hold_kind().pauses());
     if let Some(hold) = release.hold.clone().or(pausing.map(|(name, hold)| releases::about(name, hold))) {
         return (Phase::Paused, hold);

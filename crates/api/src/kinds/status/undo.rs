@@ -75,20 +75,24 @@ impl RolloutStatus {
             || self.open_release().is_some_and(|release| release.forward_only)
     }
 
+    /// The release that first brought the change of release `latest` to some cluster. A cluster that was cordoned or
+    /// skipped catches up in a release of its own, and undoing only that one would leave the change in the others.
+    pub fn first_with_change_of(&self, latest: u32) -> u32 {
+        let is_continued_by_latest = |earlier: &&u32| {
+            let records = self.record(**earlier).zip(self.record(latest));
+            records.is_some_and(|(earlier, latest)| earlier.is_same_change(latest))
+                && !self.clusters.iter().any(|one| was_promoted_in(one, **earlier) && was_promoted_in(one, latest))
+        };
+        *self.undoable().range(..latest).rev().take_while(is_continued_by_latest).last().unwrap_or(&latest)
+    }
+
     /// The first release that `undo` reverts in order to return to the result of release `to`. Without `to`, it is the
     /// one that first brought the latest change.
     pub fn undo_target(&self, to: Option<u32>) -> Result<u32, String> {
         let undoable = self.undoable();
         let Some(to) = to else {
             let latest = *undoable.last().ok_or("there is no earlier revision to return to")?;
-            // A cluster that was cordoned or skipped catches up in a release of its own. Undoing only that one would
-            // leave the change in all the others.
-            let is_continued_by_latest = |earlier: &&u32| {
-                let records = self.record(**earlier).zip(self.record(latest));
-                records.is_some_and(|(earlier, latest)| earlier.is_same_change(latest))
-                    && !self.clusters.iter().any(|one| was_promoted_in(one, **earlier) && was_promoted_in(one, latest))
-            };
-            return Ok(*undoable.range(..latest).rev().take_while(is_continued_by_latest).last().unwrap_or(&latest));
+            return Ok(self.first_with_change_of(latest));
         };
         if to < self.earliest_kept {
             return Err(format!("release {to} is no longer kept; the earliest is {}", self.earliest_kept));

@@ -78,7 +78,7 @@ impl Shop {
                 let own = notices(&origin, &before, &world.run(1).status.clone(), &[], world.now);
                 self.notified.extend(own.iter().map(|notice| format!("{name}:{:?}", notice.milestone)));
                 let waves = serde_json::from_value(world.policy["waves"].clone()).unwrap_or_default();
-                let (status, placement) = (world.status.clone(), Placement { destination: None, waves });
+                let (status, placement) = (world.status.clone(), Placement { waves, ..Placement::default() });
                 members.insert(
                     name.to_owned(),
                     group::Member { uid: name.into(), status, placement, is_suspended: false }.into(),
@@ -164,7 +164,7 @@ fn each_wave_ends_for_all_before_the_next_begins_and_none_succeeds_before_the_gr
 #[test]
 fn a_rollout_that_may_still_change_is_waited_for_and_then_left_alone() {
     let mut shop = Shop::in_two_waves();
-    shop.apply(&["web"], "v2").run(ARRIVAL - 10).expect_message(&["for a change of api"]);
+    shop.apply(&["web"], "v2").run(ARRIVAL - 10).expect_message(&["for a new change of api"]);
     shop.apply(&["api"], "v2").expect(SUCCEEDED);
     assert_eq!((shop.status.release_number(), shop.of("cart").status.release_number()), (1, 0));
 
@@ -210,7 +210,9 @@ fn a_fix_brings_back_the_rollouts_that_were_not_to_blame_unless_a_person_stopped
     shop.apply(&["web"], "v3").expect("api v2 v2, web v3 v3: Succeeded");
 
     aborted.give("web", Verb::Abort).expect(ROLLED_BACK).apply(&["web"], "v3");
-    aborted.expect("api v1 v1, web v1 v1: Paused").expect_message(&["after api, whose change is rejected in a"]);
+    aborted
+        .expect("api v1 v1, web v1 v1: Paused")
+        .expect_message(&["after api, whose change is rejected in a", "retry group/shop"]);
     aborted.give("api", Verb::Retry).expect("api v2 v2, web v3 v3: Succeeded");
 }
 
@@ -292,6 +294,7 @@ fn a_forward_only_dependency_stays_while_its_dependent_goes_back() {
     shop.of("web").member("b").value = Some(9.0);
     shop.apply(&["api"], "v2!1").apply(&["web"], "v2");
     shop.expect("api v2!1 v2!1, web v1 v1: RolledBack").expect_message(&["except for the promoted primaries of api"]);
+    shop.of("api").expect_message(&["has ended, and every primary keeps it"]);
 }
 
 #[test]
@@ -352,4 +355,10 @@ fn a_group_waits_for_a_release_that_began_without_it() {
     shop.run(2).apply(&["web"], "v2").until("web", "v1+10").spec = spec;
     shop.run(2).expect_message(&["the release that web began outside the group"]);
     assert!(shop.expect("api v1 v1, web v2 v2: Ready").of("web").status.group.is_some());
+}
+
+#[test]
+fn a_paused_group_says_how_to_resume_all_its_rollouts() {
+    let mut shop = Shop::nearly_done();
+    shop.give("api", Verb::Pause).give("web", Verb::Pause).run(2).expect_message(&["resume group/shop"]);
 }

@@ -122,3 +122,19 @@ fn an_image_that_passed_the_first_wave_goes_to_the_second_after_the_first_has_mo
         untried.until("shop:3+0 shop:1+0 Paused VersionSkew");
     }
 }
+
+#[test]
+fn a_rollout_that_requires_itself_says_so() {
+    let mut world = World::adopted(json!({"requires": [{"rollout": "shop"}]}));
+    world.apply("shop:2").run(LONG).expect_message(&["names this Rollout itself"]);
+}
+
+#[test]
+fn a_commit_that_changes_the_workload_again_is_not_taken_for_that_of_the_open_release() {
+    let mut world = World::adopted(json!({}));
+    world.apply("shop:2").run(6).member("b").template = "shop:3".into();
+    ["a", "b"].into_iter().for_each(|name| world.member(name).extra.source_revision = Some("c3".into()));
+    let status = &world.run(6).status;
+    let commits = [&status.history[0].source_revision, &status.open_release().unwrap().source_revision];
+    assert_eq!(commits.map(Option::as_deref), [None, Some("c3")]);
+}
