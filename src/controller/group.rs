@@ -66,7 +66,7 @@ impl Reconciler for GroupReconciler {
     async fn reconcile(&mut self, object: &Shared) -> Result<Next, Error> {
         let saved: GroupStatus = match read_status(object) {
             Ok(saved) => saved,
-            Err(fault) => return self.task.report_unreadable(object, fault).await.map(|()| None),
+            Err(fault) => return self.task.report_stalled(object, fault).await.map(|()| None),
         };
         let Ok(observation) = self.observe(object, &saved) else { return Ok(None) };
         let now = Timestamp::now();

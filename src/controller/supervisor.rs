@@ -231,13 +231,15 @@ impl Task {
         self.write(Write::ensure(self.kind, Some(object), after, Purpose::Finalizer)).await.map(|()| true)
     }
 
-    /// Reports in its status that the object can't be parsed, and changes nothing else in it.
-    pub async fn report_unreadable(&self, object: &Object, fault: Note) -> Result<(), Error> {
+    /// Reports in its status why the object is not acted on, and changes nothing else in it.
+    pub async fn report_stalled(&self, object: &Object, fault: Note) -> Result<(), Error> {
         let before = StoredStatus(object).conditions();
         let wanted = [("Ready", false, fault.clone()), ("Stalled", true, fault.clone())];
         let mut status = Object(object["status"].clone());
         status.set(&["conditions"], json!(conditions(&before, wanted, object.generation(), Timestamp::now())));
-        status.set(&["message"], fault.message);
+        if matches!(self.kind, Kind::Rollout | Kind::RolloutGroup) {
+            status.set(&["message"], fault.message);
+        }
         self.save(object, status.0).await
     }
 

@@ -113,9 +113,7 @@ impl WaitCondition {
     fn latest_release(&self, status: &RolloutStatus) -> Option<WaitState> {
         let (release, message) = (status.release.as_ref()?, status.message.clone());
         let is_rejected = counted(status).any(|cluster| cluster.rejected.is_some());
-        let is_edited =
-            |cluster: &ClusterStatus| cluster.template.as_ref().is_some_and(|seen| seen.since > release.opened_at);
-        let is_rejected_anew = counted(status).any(|cluster| cluster.rejected.is_some() && is_edited(cluster));
+        let is_rejected_anew = counted(status).any(|cluster| cluster.has_rejected_edit_after(release.opened_at));
         match release.state {
             State::RollingBack if is_undo(release) => Some(WaitState::Waiting(message)),
             State::RollingBack => Some(WaitState::RollingBack(message)),

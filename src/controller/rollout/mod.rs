@@ -358,7 +358,7 @@ impl RolloutReconciler {
     async fn report_unreadable(&mut self, object: &Shared, fault: Option<Note>) -> Result<Next, Error> {
         self.reconcilers.clear();
         let Some(fault) = fault.filter(|_| self.task.context.leadership.is_held()) else { return Ok(None) };
-        self.task.report_unreadable(object, fault).await.map(|()| None)
+        self.task.report_stalled(object, fault).await.map(|()| None)
     }
 }
 

@@ -35,7 +35,6 @@ impl Required {
                 items(&policy["sharedWith"]).iter().any(|one| *one == "*" || *one == *task.namespace)
             };
             let read = match Reader::new(&hub, &task.signal).get(Kind::Rollout, namespace, name) {
-                Ok(_) if (namespace, name) == (&task.namespace, &task.name) => Err("is this Rollout itself".into()),
                 Ok(Some(live)) if namespace == task.namespace || is_shared(policy_in_force(&live)) => {
                     read_status(&live).map(Arc::new).map_err(|fault| format!("can't be read: {}", fault.message))
                 }

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
 use super::claim::{Assignment, CLAIM, Claim};
 use crate::controller::supervisor::{Next, Task};
 use tidegate_api::{
-    Note, Reason, StoredStatus, conditions,
-    object::{Kind, Object, Shared},
+    Note, Reason, StoredStatus,
+    object::{Object, Shared},
 };
 use tidegate_cluster::Error;
 use tidegate_reconcile::context::{Purpose, Write};
@@ -114,13 +113,7 @@ impl Ownership {
                 "no running controller's --selector matches its labels, so nothing acts on it; correct the labels, or \
                  start a shard that takes it",
             );
-            let wanted = [("Ready", false, note.clone()), ("Stalled", true, note.clone())];
-            let mut status = Object(object["status"].clone());
-            status.set(&["conditions"], json!(conditions(&before, wanted, object.generation(), Timestamp::now())));
-            if matches!(task.kind, Kind::Rollout | Kind::RolloutGroup) {
-                status.set(&["message"], &*note.message);
-            }
-            task.save(object, status.0).await?;
+            task.report_stalled(object, note.clone()).await?;
             task.context.events.publish(object, &Event { warning: true, note });
         }
         self.has_reported_unclaimed = true;

@@ -257,9 +257,7 @@ fn describe_rollback(inputs: &Inputs, release: &Release, clusters: &[ClusterStat
     }
     let rejected = clusters.iter().any(|cluster| cluster.rejected.is_some());
     let remedy = format!("; the change stays rejected until it is replaced, or until {}", inputs.command("retry"));
-    let is_edited = |cluster: &ClusterStatus| {
-        cluster.rejected.is_some() && cluster.template.as_ref().is_some_and(|seen| Some(seen.since) > release.ended_at)
-    };
+    let is_edited = |cluster: &ClusterStatus| release.ended_at.is_some_and(|end| cluster.has_rejected_edit_after(end));
     let remedy = match (rejected, clusters.iter().any(is_edited)) {
         (false, _) => String::new(),
         (true, false) => remedy,

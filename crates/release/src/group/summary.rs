@@ -87,10 +87,8 @@ fn describe(inputs: &Inputs, status: &GroupStatus) -> (Phase, Note) {
                 let fix =
                     release.failed_rollout.as_ref().map_or("they are replaced".into(), |one| format!("{one} changes"));
                 message += &format!("; the changes stay rejected until {fix}, or until {}", inputs.command("retry"));
-                let is_edited = |one: &ClusterStatus| {
-                    one.rejected.is_some()
-                        && one.template.as_ref().is_some_and(|seen| Some(seen.since) > release.ended_at)
-                };
+                let is_edited =
+                    |one: &ClusterStatus| release.ended_at.is_some_and(|end| one.has_rejected_edit_after(end));
                 let edited =
                     some_of(inputs.members().filter(|(_, one)| one.clusters.iter().any(is_edited)).map(|one| one.0));
                 if !edited.is_empty() {

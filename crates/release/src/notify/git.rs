@@ -47,18 +47,8 @@ fn statuses(status: &RolloutStatus) -> Vec<(u32, Option<String>, Milestone, Note
 pub fn commit_notices(origin: &Origin, before: &RolloutStatus, after: &RolloutStatus, now: Timestamp) -> Vec<Notice> {
     let known = statuses(before);
     let changed = statuses(after).into_iter().filter(|new| !known.iter().any(|old| (old.0, old.2) == (new.0, new.2)));
-    let notice = |(release, commit, milestone, cause)| Notice {
-        origin: origin.clone(),
-        milestone,
-        at: now,
-        release,
-        wave: None,
-        clusters: Vec::new(),
-        images: Vec::new(),
-        paths: Vec::new(),
-        commit,
-        cause,
-    };
+    let notice =
+        |(release, commit, milestone, cause)| Notice { commit, ..Notice::new(origin, milestone, now, release, cause) };
     changed.map(notice).collect()
 }
 

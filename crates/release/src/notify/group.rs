@@ -17,16 +17,10 @@ pub fn group_notices(
     for release in after.releases().filter(|release| release.number >= before.release_number()) {
         let old = before.release.as_ref().filter(|old| old.number == release.number);
         notices.extend(milestones(old, release).into_iter().map(|(milestone, cause)| Notice {
-            origin: origin.clone(),
-            milestone,
-            at: now,
-            release: release.number,
             wave: release.wave.clone().filter(|_| !matches!(milestone, Milestone::Started | Milestone::Promoted)),
             clusters: clusters.to_vec(),
             images: release.changes(),
-            paths: Vec::new(),
-            commit: None,
-            cause,
+            ..Notice::new(origin, milestone, now, release.number, cause)
         }));
     }
     notices

@@ -32,6 +32,12 @@ pub struct Notice {
 }
 
 impl Notice {
+    /// One with no wave, clusters, images, paths or commit.
+    pub(super) fn new(origin: &Origin, milestone: Milestone, at: Timestamp, release: u32, cause: Note) -> Notice {
+        let (wave, clusters, images, paths, commit) = Default::default();
+        Notice { origin: origin.clone(), milestone, at, release, wave, clusters, images, paths, commit, cause }
+    }
+
     /// The form in which the status keeps this until `receivers` have it.
     pub fn pending(self, receivers: Vec<String>) -> PendingNotification {
         let Notice { milestone, at, release, wave, clusters, images, paths, commit, cause, .. } = self;
@@ -111,20 +117,14 @@ impl Decision<'_> {
             }
             _ => return None,
         };
-        let origin = self.origin.clone();
         let images = release.images.clone();
         let paths = release.paths.clone();
         Some(Notice {
-            origin,
-            milestone,
-            at: self.now,
-            release: release.number,
             wave,
             clusters,
             images,
             paths,
-            commit: None,
-            cause,
+            ..Notice::new(self.origin, milestone, self.now, release.number, cause)
         })
     }
 
@@ -162,19 +162,13 @@ impl Decision<'_> {
         }
         let open = self.before.open_release().filter(|was| was.number == record.number);
         let wave = if milestone == Milestone::RolledBack { open.and_then(|open| open.wave.clone()) } else { None };
-        let origin = self.origin.clone();
         let paths = record.paths.clone();
         Some(Notice {
-            origin,
-            milestone,
-            at: self.now,
-            release: record.number,
             wave,
             clusters,
             images,
             paths,
-            commit: None,
-            cause,
+            ..Notice::new(self.origin, milestone, self.now, record.number, cause)
         })
     }
 

@@ -253,6 +253,11 @@ impl ClusterStatus {
         self.kept.as_ref().map(|kept| kept.revision.clone()).or_else(|| self.baseline.clone())
     }
 
+    /// Whether the workload was edited after `time`, and is rejected all the same.
+    pub fn has_rejected_edit_after(&self, time: Timestamp) -> bool {
+        self.rejected.is_some() && self.template.as_ref().is_some_and(|seen| seen.since > time)
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.state == ClusterState::Leaving
     }

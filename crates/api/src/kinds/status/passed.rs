@@ -43,8 +43,7 @@ impl RolloutStatus {
                 times.extend(
                     since.filter(|&since| since <= record.ended_at).map(|since| (since, Some(record.ended_at))),
                 );
-                since =
-                    self.history.iter().find(|undo| Some(undo.number) == record.undone_by).map(|undo| undo.ended_at);
+                since = record.undone_by.and_then(|undo| self.record(undo)).map(|undo| undo.ended_at);
             }
             times.extend(since.map(|since| (since, next.map(|next| next.at))));
         }
