@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{inputs::Inputs, plan::Hold, time::after};
-use tidegate_api::{Reason, Release, Requirement, RolloutStatus};
+use tidegate_api::{Reason, Release, Requirement, RolloutStatus, State};
 
 /// What `promote` records. It counts for every wave of the release.
 pub const CLEARED: &str = "RequirementUnmet";
@@ -48,13 +48,12 @@ fn shortfall(
             (format!("{image} soaks in Rollout {name} until {end:.0}"), Some(end))
         }
         Some((_, Some(_))) => (format!("{image} was replaced in Rollout {name} before it had run for {soak:#}"), None),
-        None if status
-            .history
-            .iter()
-            .any(|one| one.undone_by.is_some() && one.images.iter().any(|own| own == image)) =>
-        {
-            (format!("{image} was undone in Rollout {name}"), None)
-        }
-        None => (format!("{image} has not succeeded in Rollout {name}"), None),
+        None => match status.history.iter().rfind(|one| one.images.iter().any(|own| own == image)) {
+            Some(record) if record.undone_by.is_some() => (format!("{image} was undone in Rollout {name}"), None),
+            Some(record) if record.full && record.state == State::Succeeded => {
+                (format!("{image} skipped its checks in Rollout {name}, by `promote --full`"), None)
+            }
+            _ => (format!("{image} has not succeeded in Rollout {name}"), None),
+        },
     })
 }

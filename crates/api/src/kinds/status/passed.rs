@@ -18,9 +18,9 @@ pub struct PassedImage {
 }
 
 impl Record {
-    /// Its images, if it succeeded and has not been undone or failed by an alert since.
+    /// Its images, if it succeeded with its checks, and has not been undone or failed by an alert since.
     pub fn passed_images(&self) -> impl Iterator<Item = PassedImage> {
-        let stands = self.state == State::Succeeded && self.cause.is_none() && self.undone_by.is_none();
+        let stands = self.state == State::Succeeded && !self.full && self.cause.is_none() && self.undone_by.is_none();
         let images = self.images.iter().filter(move |_| stands);
         images.map(|image| PassedImage { image: image.clone(), release: self.number, at: self.ended_at })
     }
@@ -38,7 +38,7 @@ impl RolloutStatus {
             let between = own.release + 1..next.map_or(u32::MAX, |next| next.release);
             let succeeded = self.history.iter().filter(|one| one.state == State::Succeeded);
             let mut since = Some(own.at);
-            // These no longer count as passed, but they ran in its place until they were undone.
+            // These don't count as passed, but they have run in its place, unless or until they were undone.
             for record in succeeded.filter(|one| between.contains(&one.number) && one.images.iter().any(replaces)) {
                 times.extend(
                     since.filter(|&since| since <= record.ended_at).map(|since| (since, Some(record.ended_at))),

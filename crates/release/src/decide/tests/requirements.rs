@@ -138,3 +138,13 @@ fn a_commit_that_changes_the_workload_again_is_not_taken_for_that_of_the_open_re
     let commits = [&status.history[0].source_revision, &status.open_release().unwrap().source_revision];
     assert_eq!(commits.map(Option::as_deref), [None, Some("c3")]);
 }
+
+#[test]
+fn an_image_that_skipped_its_checks_does_not_count_even_once_it_has_left_the_history() {
+    let mut both = Environments::new(0);
+    both.staging.apply("shop:2").run(5).give_with(Verb::Promote, full()).until(RELEASED);
+    assert_eq!(both.release("shop:2").expect_message(&["skipped its checks"]).summary(), HELD);
+    let later = Vec::from_iter((3..15).map(|version| format!("shop:{version}")));
+    both.stage(&Vec::from_iter(later.iter().map(String::as_str)), 100);
+    assert_eq!(both.run(60).summary(), HELD);
+}
