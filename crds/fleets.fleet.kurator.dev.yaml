@@ -74,7 +74,7 @@ spec:
                       description: Accepted and ignored.
                       type: string
                     kind:
-                      description: "`AttachedCluster`, which is the default, `Cluster`, or SIG Multicluster's `ClusterProfile`. Other kinds are reported and skipped. tidegate never writes to the last two, so take one off the Fleet before you delete it."
+                      description: "`AttachedCluster`, which is the default, `Cluster`, or SIG Multicluster's `ClusterProfile`. Other kinds are reported and skipped. tidegate puts no finalizer on the last two, so take one off the Fleet before you delete it."
                       type: string
                     name:
                       description: >-
@@ -232,7 +232,7 @@ spec:
                 type: array
               plugin:
                 description: >-
-                  What to install in every cluster. Only Kyverno is installed; other plugins are
+                  What to install through Flux. The storage, backup and network plugins are
                   reported as `NotActedOn`.
                 properties:
                   flagger:
@@ -241,6 +241,991 @@ spec:
                       hub. No Flagger, mesh, ingress controller or load tester is installed.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  grafana:
+                    description: >-
+                      Installs Grafana on the hub, with tidegate's dashboard, Thanos Query as its
+                      data source, and a Prometheus for the controller's own metrics.
+                    properties:
+                      chart:
+                        description: >-
+                          Another version or mirror of the default chart. A repository of Bitnami's is
+                          not acted on, and neither is `extraArgs` then, as those charts take other values.
+                        properties:
+                          name:
+                            description: The chart's name in that repository.
+                            type: string
+                          repository:
+                            description: >-
+                              An http, https or oci URL. Defaults to the repository of the chart's own
+                              project.
+                            pattern: ^($|(https?|oci)://)
+                            type: string
+                          version:
+                            description: >-
+                              A version or a range. Kyverno's defaults to `3.0.0`, as in Kurator. That
+                              version is old, so set a current one.
+                            type: string
+                        type: object
+                      extraArgs:
+                        description: Values, which are merged over tidegate's.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      takeOver:
+                        description: >-
+                          Installs the plugin even if Kurator has, and lets Helm take over existing
+                          objects that have its names.
+                        type: boolean
+                    type: object
+                  inWaves:
+                    description: >-
+                      How a change to a plugin moves through the members. Each chart has a Rollout,
+                      `<fleet>-<chart>`. Defaults to a first wave with 10% of the clusters, and then the
+                      rest. A plugin is first installed in all members at once.
+                    properties:
+                      alerts:
+                        description: >-
+                          Alerts that roll a release back, at most 32 matchers, of which one must match.
+                          An alert fails the open release if it began after that release's first traffic,
+                          and holds it if it began before. An alert is forgotten when it resolves, or after
+                          5 hours without a repeat, and a Rollout keeps the 32 that began last. Its start
+                          is taken from its sender's clock.
+                        items:
+                          description: Chooses alerts by their labels.
+                          properties:
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: The labels that an alert must have to match. At least one is required.
+                              minProperties: 1
+                              type: object
+                          required:
+                          - matchLabels
+                          type: object
+                        maxItems: 32
+                        type: array
+                      notifications:
+                        description: >-
+                          The receivers that are notified of each release, at most 8, in addition to the
+                          Fleet's.
+                        items:
+                          description: A chat channel, a webhook or a Git repository that is notified of releases.
+                          properties:
+                            events:
+                              description: "The events to send. Defaults to all four. `started` is sent when a release opens. `waitingForApproval` is sent when it waits for a person: for an approval, a closed gate, `VersionSkew`, `AlertFiring`, or a failure under `onFailure: pause`. `promoted` is sent when the last wave has passed. `rolledBack` is sent when a rollback begins, without waiting for the clusters to confirm it. A superseded release has no last message, except for its commit status."
+                              items:
+                                description: An event in a release that receivers can be notified of.
+                                enum:
+                                - started
+                                - waitingForApproval
+                                - promoted
+                                - rolledBack
+                                type: string
+                              maxItems: 4
+                              type: array
+                            secretRef:
+                              description: >-
+                                A Secret in the Rollout's namespace with the URL under `address`. A `webhook`
+                                also needs a `signingKey` of at least 24 bytes in base64, with or without the
+                                prefix `whsec_`. For `github` and `gitlab` the address is the repository's in the
+                                API, and `token` is needed too. The Secret may have the keys that a metric's
+                                `provider.secretRef` takes, which are sent only to that address.
+                              properties:
+                                name:
+                                  description: Its name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            type:
+                              description: >-
+                                The service, which decides the format of the messages. The address is an
+                                incoming webhook for `slack`, `discord` and `googleChat`, and for `teams` a workflow
+                                that starts when a Teams webhook request is received. Users' text is escaped so
+                                that it can't mention anyone or add markup. A chat message names 20 clusters and
+                                counts the rest, and cuts its title at 150 bytes and each fact at 1,000. `webhook`
+                                posts signed JSON to any URL. `github` and `gitlab` set the status
+                                `tidegate/NAMESPACE/ROLLOUT` on the release's commit, with the first 140 characters of its cause.
+                              enum:
+                              - slack
+                              - teams
+                              - discord
+                              - googleChat
+                              - webhook
+                              - github
+                              - gitlab
+                              type: string
+                          required:
+                          - secretRef
+                          - type
+                          type: object
+                        maxItems: 8
+                        type: array
+                      onFailure:
+                        description: >-
+                          What a failure does once some cluster is promoted. `rollback`, the default,
+                          returns every cluster to its baseline. `pause` takes traffic off the canaries, but
+                          leaves promoted clusters alone until `abort`, `retry` or `resume`.
+                        enum:
+                        - rollback
+                        - pause
+                        type: string
+                      requires:
+                        description: >-
+                          Other Rollouts, at most 8, in which each new image must have succeeded before
+                          it is released here. A release that changes no image is not held.
+                        items:
+                          description: A Rollout in which an image must have succeeded first.
+                          properties:
+                            namespace:
+                              description: >-
+                                Defaults to the namespace of this object. A Rollout elsewhere must list that
+                                one in `rolloutPolicy.sharedWith`. With `--watch-namespace`, the controller must be
+                                allowed to list and watch Rollouts there.
+                              maxLength: 63
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                              type: string
+                            rollout:
+                              description: >-
+                                The Rollout's name. It remembers its last 10 releases, and 32 images from
+                                before those.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            soakSeconds:
+                              description: >-
+                                How long the image must have run there, from its success until now or until the
+                                next version's. Defaults to 0.
+                              format: int32
+                              maximum: 2592000
+                              minimum: 0
+                              type: integer
+                          required:
+                          - rollout
+                          type: object
+                        maxItems: 8
+                        type: array
+                      rolloutTimeoutSeconds:
+                        description: >-
+                          How long a step may go without passing before the release is rolled back. Holds
+                          that wait for a person, a date or a gate don't count, and neither do passing
+                          bakes, the wait for proxies or controller downtime. The release also fails if a
+                          promoted primary has under half of its pods ready for this long in total. For a
+                          workload that is updated in place it must cover the slowest step, which is usually the
+                          promotion. Defaults to 600.
+                        format: int32
+                        maximum: 2592000
+                        minimum: 1
+                        type: integer
+                      sharedWith:
+                        description: >-
+                          The other namespaces whose Rollouts may name this one in `requires`, or `*` for
+                          all. Defaults to none.
+                        items:
+                          maxLength: 63
+                          pattern: ^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                          type: string
+                        maxItems: 1024
+                        type: array
+                      skipTrafficAnalysis:
+                        description: >-
+                          Promotes each wave once its canaries are ready, with no steps and no checks.
+                          `confirm-rollout`, `rollback`, `post-rollout` and `event` hooks are still called,
+                          and the other hooks are skipped.
+                        type: boolean
+                      suspend:
+                        description: >-
+                          Starts no release, and holds an open one where it is. Checks and rollbacks
+                          continue.
+                        type: boolean
+                      template:
+                        description: A RolloutTemplate to start from. Fields written here override the template's.
+                        properties:
+                          name:
+                            description: The template's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          namespace:
+                            description: >-
+                              Defaults to the namespace of this object. A template elsewhere must list that
+                              one in `sharedWith`.
+                            maxLength: 63
+                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                            type: string
+                          parameters:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: Values by name, at most 32.
+                            maxProperties: 32
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      trafficAnalysis:
+                        description: The checks that each step must pass. Without any, steps pass on time alone.
+                        properties:
+                          checkFailedTimes:
+                            description: >-
+                              The number of failed checks in one cluster that rolls the release back. A
+                              cluster counts at most one in each interval, however many metrics and hooks fail. A
+                              check that fails during a promotion counts too, and the next wave starts only after
+                              one has passed. Defaults to 1.
+                            format: int32
+                            maximum: 2147483647
+                            minimum: 0
+                            type: integer
+                          checkIntervalSeconds:
+                            description: >-
+                              The time between rounds of checks, and the shortest time that a step lasts.
+                              Defaults to 60.
+                            format: int32
+                            maximum: 2592000
+                            minimum: 1
+                            type: integer
+                          hooks:
+                            description: HTTP calls to your own services for gates, tests, load and notices, at most 16.
+                            items:
+                              description: >-
+                                A POST with Flagger's payload. An answer of 200, 201 or 202 means yes, and any
+                                other means no.
+                              properties:
+                                disableTLS:
+                                  description: Accepts any certificate from an `https` address.
+                                  type: boolean
+                                metadata:
+                                  additionalProperties:
+                                    type: string
+                                  description: >-
+                                    Sent as the payload's `metadata`, with at most 64 entries and 32 KiB. Here and
+                                    in `url`, `{{ cluster }}`, `{{ wave }}`, `{{ weight }}`, `{{ release }}`, `{{
+                                    name }}`, `{{ namespace }}` and `{{ service }}` are filled in. At a gate, `weight`
+                                    is the wave's current weight and not the next one. Values are percent-encoded in
+                                    `url`. Here they are not quoted, and other braces are left alone.
+                                  maxProperties: 64
+                                  type: object
+                                muteAlert:
+                                  description: >-
+                                    When this gate is closed, publishes a Normal event instead of a Warning, and
+                                    sends no `waitingForApproval` notification.
+                                  type: boolean
+                                name:
+                                  description: Its name in status and messages.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                                retries:
+                                  description: >-
+                                    How many more times to try after no answer, a 429, or a 5xx other than 501,
+                                    with waits from 1 to 30 seconds. Defaults to 0.
+                                  format: int32
+                                  maximum: 10
+                                  minimum: 0
+                                  type: integer
+                                secretRef:
+                                  description: >-
+                                    Its credentials, with the keys that a metric's `provider.secretRef` takes. The
+                                    Secret's annotation `tidegate.dev/allowed-urls` must allow `url`.
+                                  properties:
+                                    name:
+                                      description: Its name.
+                                      type: string
+                                  type: object
+                                timeoutSeconds:
+                                  description: The time limit for each try, at most 3,600. Defaults to 10.
+                                  format: int32
+                                  maximum: 3600
+                                  minimum: 1
+                                  type: integer
+                                type:
+                                  description: "When the hook is called, and what its answer does. Defaults to `rollout`. The three `confirm-` types are gates: they are called when nothing else holds the release, and all must say yes at the same time. Gates and `rollout` and `rollback` hooks are called again every `checkIntervalSeconds`, and a `pre-rollout` hook until it passes. Gates, `pre-rollout` and `post-rollout` hooks are called one at a time in the order of the list, and the others in parallel. `pre-rollout` hooks start once the wave's canaries have been ready for 2 seconds; a queue worker has no canary pods then. A step needs a yes from each `rollout` hook to a call made at that step. No wave, step, bake or promotion starts until the latest answer of each `rollback` hook is a no, except in clusters that are unreachable or abandoned. `post-rollout` hooks are not called for a superseded release or for `undo`, and are called twice for a release that an alert rolls back after its success."
+                                  enum:
+                                  - confirm-rollout
+                                  - pre-rollout
+                                  - rollout
+                                  - confirm-traffic-increase
+                                  - confirm-promotion
+                                  - post-rollout
+                                  - rollback
+                                  - event
+                                  type: string
+                                url:
+                                  description: >-
+                                    Where to post. A host of the form `service.namespace` means that Service in
+                                    each cluster of the wave, or for `rollback`, `post-rollout` and `event` hooks in
+                                    each cluster that has the change. Any other host is called once from the hub, or
+                                    once for each cluster if `url` or `metadata` has `{{ cluster }}`. Defaults to the
+                                    load tester. The URL is not secret, so keep tokens in `secretRef`.
+                                  maxLength: 2048
+                                  type: string
+                                via:
+                                  description: "How to reach the URL: `direct` from the hub, or `member` through each cluster's API server. By default this follows from the host."
+                                  enum:
+                                  - direct
+                                  - member
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            maxItems: 16
+                            type: array
+                          metrics:
+                            description: Metrics that must all pass in every cluster of the wave, at most 16.
+                            items:
+                              description: One number, and the range in which it passes.
+                              properties:
+                                builtIn:
+                                  description: A built-in metric under another name, or with settings.
+                                  properties:
+                                    alsoSelect:
+                                      description: >-
+                                        PromQL label matchers that select series of the canary which tidegate would not
+                                        find by itself. Variables are filled in.
+                                      maxLength: 1024
+                                      type: string
+                                    grpcFailureCodes:
+                                      description: "A regular expression for the gRPC codes that count as failures. By default these are the codes that blame the server: 2, 4, 12, 13, 14 and 15."
+                                      maxLength: 128
+                                      type: string
+                                    matchers:
+                                      description: >-
+                                        Additional PromQL label matchers that the series must satisfy, without braces,
+                                        such as `source_workload="checkout"`. Variables are filled in.
+                                      maxLength: 1024
+                                      type: string
+                                    metric:
+                                      description: "`request-success-rate` or `request-duration`."
+                                      enum:
+                                      - request-success-rate
+                                      - request-duration
+                                      type: string
+                                    provider:
+                                      description: "With `alb`: the `secretRef`, `delaySeconds` and `address` for CloudWatch, which must allow `cloudwatch:GetMetricData`. The region is the target group's. A request fails if the canary answers 5xx, or if it has no answer and the load balancer counts a 5xx or a connection error in that minute. Other requests without an answer, such as cancelled ones and WebSockets, fail once they are over a tenth of all. A minute with no healthy target fails the check. gRPC codes are not seen."
+                                      properties:
+                                        address:
+                                          description: >-
+                                            The server's URL. Defaults to each cluster's Prometheus, to the vendor's API
+                                            for Datadog, New Relic and CloudWatch, and to each cluster's API server for
+                                            `externalmetrics`.
+                                          type: string
+                                        aggregate:
+                                          description: "How the window's points become one value, if a query other than PromQL gives several: `avg`, the default, `sum`, `min`, `max` or `last`. A point whose period has not ended is left out."
+                                          enum:
+                                          - avg
+                                          - sum
+                                          - min
+                                          - max
+                                          - last
+                                          type: string
+                                        delaySeconds:
+                                          description: >-
+                                            How long data takes to arrive. Each window ends this long ago, and a step waits
+                                            until its own data has come. Defaults to 180 for CloudWatch, 120 for Dynatrace,
+                                            60 for Datadog, New Relic and Splunk, 20 for InfluxDB, 10 for Graphite, and 0 for
+                                            the others.
+                                          format: int32
+                                          maximum: 3600
+                                          minimum: 0
+                                          type: integer
+                                        headers:
+                                          additionalProperties:
+                                            items:
+                                              type: string
+                                            type: array
+                                          description: Headers to send, each with a list of values. Secret ones belong in `secretRef`.
+                                          type: object
+                                        insecureSkipVerify:
+                                          description: Accepts any certificate from the server.
+                                          type: boolean
+                                        region:
+                                          description: "For `cloudwatch`: the AWS region, such as `eu-west-1`."
+                                          type: string
+                                        secretRef:
+                                          description: "A Secret with credentials, in the Rollout's namespace on the hub. It is read for each request. `token` is sent as a bearer token, and wins over `username` and `password`. `tls.crt` and `tls.key` are a client certificate in PEM. `ca.crt` has the authorities to trust in place of the system's. `tenant` is sent as `X-Scope-OrgID`, and `header.NAME` as the header `NAME`. Without a token or password, it may have one of these four. For AWS: `aws_access_key_id`, `aws_secret_access_key`, and optionally `aws_session_token` and `aws_region`, which defaults to the region in a Prometheus's host; they sign only queries to Prometheus and CloudWatch. For Google: `serviceAccountKey`, a service account's JSON key. For OAuth2: `client_id`, `client_secret`, `token_url`, and optionally `scopes`, separated by spaces; the hub calls `token_url` directly, with the Secret's certificates. For Azure: `client_id`, `client_secret` and `azure_tenant_id`. The other providers have keys of their own. Unless the Secret goes to the cluster's Prometheus or a vendor's own API, or has only `ca.crt`, its annotation `tidegate.dev/allowed-urls` must allow the address."
+                                          properties:
+                                            name:
+                                              description: Its name.
+                                              type: string
+                                          type: object
+                                        type:
+                                          description: "`prometheus`, `datadog`, `newrelic`, `cloudwatch`, `dynatrace`, `splunk`, `graphite`, `influxdb`, `externalmetrics`, `web` or `job`. Defaults to `prometheus` for a query. `web` and `job` follow from the metric."
+                                          type: string
+                                        via:
+                                          description: "How to reach the server: `direct` from the hub, or `member` for a Service in each member. By default a host of the form `service.namespace`, or ending in `.svc` or `.svc.cluster.local`, is a Service. A host such as `example.com` therefore needs `direct`."
+                                          enum:
+                                          - direct
+                                          - member
+                                          type: string
+                                      type: object
+                                    proxy:
+                                      description: >-
+                                        The proxy whose series are read. Defaults to the first of the router's proxies
+                                        for which Prometheus has series.
+                                      enum:
+                                      - istio
+                                      - traefik
+                                      - nginx
+                                      - envoy-gateway
+                                      - kuma
+                                      type: string
+                                    quantile:
+                                      description: The quantile that `request-duration` measures. Defaults to 0.99.
+                                      format: double
+                                      maximum: 1
+                                      minimum: 0
+                                      type: number
+                                  required:
+                                  - metric
+                                  type: object
+                                customMetric:
+                                  description: A query, web request or Job of your own.
+                                  properties:
+                                    job:
+                                      description: >-
+                                        A Job that must succeed once at each step, in the workload's namespace in each
+                                        cluster of the wave. One round of checks starts it and a later one finds it
+                                        finished, so `rolloutTimeoutSeconds` must allow for the Job and two check intervals. A
+                                        failure counts once toward `checkFailedTimes`, and the next round starts the Job
+                                        again. A success lasts for the step and its bake. A new step, an interruption of
+                                        the weights or an edit of the Job runs it again, but a restart of the controller
+                                        doesn't. The Job and its logs are deleted with the canary. A sidecar that never
+                                        exits keeps it from finishing.
+                                      properties:
+                                        metadata:
+                                          description: The Job's `labels` and `annotations`.
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        spec:
+                                          description: "The Job's spec. `backoffLimit` defaults to 0 and `restartPolicy` to `Never`, and `ttlSecondsAfterFinished` is dropped. Its pods get the label `tidegate.dev/role: check`, and lose any labels by which `serviceName` would select them."
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      required:
+                                      - spec
+                                      type: object
+                                    provider:
+                                      description: The server to query, and its credentials. Defaults to each cluster's Prometheus.
+                                      properties:
+                                        address:
+                                          description: >-
+                                            The server's URL. Defaults to each cluster's Prometheus, to the vendor's API
+                                            for Datadog, New Relic and CloudWatch, and to each cluster's API server for
+                                            `externalmetrics`.
+                                          type: string
+                                        aggregate:
+                                          description: "How the window's points become one value, if a query other than PromQL gives several: `avg`, the default, `sum`, `min`, `max` or `last`. A point whose period has not ended is left out."
+                                          enum:
+                                          - avg
+                                          - sum
+                                          - min
+                                          - max
+                                          - last
+                                          type: string
+                                        delaySeconds:
+                                          description: >-
+                                            How long data takes to arrive. Each window ends this long ago, and a step waits
+                                            until its own data has come. Defaults to 180 for CloudWatch, 120 for Dynatrace,
+                                            60 for Datadog, New Relic and Splunk, 20 for InfluxDB, 10 for Graphite, and 0 for
+                                            the others.
+                                          format: int32
+                                          maximum: 3600
+                                          minimum: 0
+                                          type: integer
+                                        headers:
+                                          additionalProperties:
+                                            items:
+                                              type: string
+                                            type: array
+                                          description: Headers to send, each with a list of values. Secret ones belong in `secretRef`.
+                                          type: object
+                                        insecureSkipVerify:
+                                          description: Accepts any certificate from the server.
+                                          type: boolean
+                                        region:
+                                          description: "For `cloudwatch`: the AWS region, such as `eu-west-1`."
+                                          type: string
+                                        secretRef:
+                                          description: "A Secret with credentials, in the Rollout's namespace on the hub. It is read for each request. `token` is sent as a bearer token, and wins over `username` and `password`. `tls.crt` and `tls.key` are a client certificate in PEM. `ca.crt` has the authorities to trust in place of the system's. `tenant` is sent as `X-Scope-OrgID`, and `header.NAME` as the header `NAME`. Without a token or password, it may have one of these four. For AWS: `aws_access_key_id`, `aws_secret_access_key`, and optionally `aws_session_token` and `aws_region`, which defaults to the region in a Prometheus's host; they sign only queries to Prometheus and CloudWatch. For Google: `serviceAccountKey`, a service account's JSON key. For OAuth2: `client_id`, `client_secret`, `token_url`, and optionally `scopes`, separated by spaces; the hub calls `token_url` directly, with the Secret's certificates. For Azure: `client_id`, `client_secret` and `azure_tenant_id`. The other providers have keys of their own. Unless the Secret goes to the cluster's Prometheus or a vendor's own API, or has only `ca.crt`, its annotation `tidegate.dev/allowed-urls` must allow the address."
+                                          properties:
+                                            name:
+                                              description: Its name.
+                                              type: string
+                                          type: object
+                                        type:
+                                          description: "`prometheus`, `datadog`, `newrelic`, `cloudwatch`, `dynatrace`, `splunk`, `graphite`, `influxdb`, `externalmetrics`, `web` or `job`. Defaults to `prometheus` for a query. `web` and `job` follow from the metric."
+                                          type: string
+                                        via:
+                                          description: "How to reach the server: `direct` from the hub, or `member` for a Service in each member. By default a host of the form `service.namespace`, or ending in `.svc` or `.svc.cluster.local`, is a Service. A host such as `example.com` therefore needs `direct`."
+                                          enum:
+                                          - direct
+                                          - member
+                                          type: string
+                                      type: object
+                                    query:
+                                      description: >-
+                                        A query that gives one number, at most 8,192 characters. It is in the language
+                                        of `provider.type`, which is PromQL by default. No series or NaN is no data.
+                                        Several series, no answer in 10 seconds, or an answer over 1 MiB is an error. The
+                                        query is tried whenever it changes, and one that the server can't parse holds
+                                        releases before they take traffic, unless it is a dry run. In PromQL, matchers on `le`
+                                        and `quantile` for a number or a list of numbers match both `500` and Prometheus
+                                        3's `500.0`. A query that would take over 2,000 bytes of a URL is sent by POST.
+                                        Behind replicas of Prometheus, the query must deduplicate series itself.
+                                      maxLength: 8192
+                                      minLength: 1
+                                      type: string
+                                    requestsQuery:
+                                      description: "For `minRequests`: a query that gives the number of requests in `{{ interval }}`. It is in the language of `query`, or else PromQL. Defaults to the requests that `request-success-rate` counts."
+                                      maxLength: 8192
+                                      minLength: 1
+                                      type: string
+                                    web:
+                                      description: >-
+                                        A request whose JSON reply holds the number. A number in a string counts, and
+                                        `true` and `false` are 1 and 0. Nothing at the path, `null` and HTTP 204 are no
+                                        data. Several values, any other value, and a status other than 2xx are errors.
+                                      properties:
+                                        body:
+                                          description: >-
+                                            What to send, at most 8,192 characters. It is JSON unless `headers` has another
+                                            `Content-Type`.
+                                          maxLength: 8192
+                                          type: string
+                                        headers:
+                                          additionalProperties:
+                                            type: string
+                                          description: Headers to send. Credentials belong in `provider.secretRef`.
+                                          type: object
+                                        jsonPath:
+                                          description: >-
+                                            Where the number is, such as `$.data.checks[0].errors` or
+                                            `{.sites[?(@.name=="eu-1")].errors}`. Keys, indexes, `*` and filters on equality are supported.
+                                            Defaults to the whole reply.
+                                          maxLength: 256
+                                          type: string
+                                        method:
+                                          description: "`GET`, `POST` or `PUT`. Defaults to `POST` with a body, and to `GET` without."
+                                          pattern: ^(GET|POST|PUT)$
+                                          type: string
+                                        timeoutSeconds:
+                                          description: How long the round of checks waits for the reply, at most 60. Defaults to 10.
+                                          format: int32
+                                          maximum: 60
+                                          minimum: 1
+                                          type: integer
+                                        url:
+                                          description: >-
+                                            The URL to call. A `service.namespace` or `.svc` host is that Service in each
+                                            member. Redirects are not followed.
+                                          maxLength: 2048
+                                          minLength: 1
+                                          type: string
+                                      required:
+                                      - url
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set exactly one of query, web and job
+                                    rule: "(has(self.query) ? 1 : 0) + (has(self.web) ? 1 : 0) + (has(self.job) ? 1 : 0) == 1"
+                                dryRun:
+                                  description: >-
+                                    Measures the metric and shows it in the status, but lets it neither hold nor
+                                    fail the release.
+                                  type: boolean
+                                fromWeight:
+                                  description: >-
+                                    The lowest weight at which the metric runs. At steps below it, the metric is
+                                    not measured, and neither holds nor fails the release. In blue/green the weight is
+                                    0 before the switch and 100 after it. A bake and a promotion run the metrics of
+                                    the last step. A step that has no metric passes on time alone. Defaults to 0.
+                                  maximum: 100
+                                  minimum: 0
+                                  type: number
+                                initialDelaySeconds:
+                                  description: >-
+                                    How long after each wave's first traffic this metric starts, or with
+                                    `fromWeight`, after its first step has begun. Until then it holds the step, and afterwards
+                                    its interval leaves that time out, provided that a query uses `[{{ interval }}]`
+                                    and not a fixed range. The delay counts toward `rolloutTimeoutSeconds`, and must
+                                    be shorter. The canary takes traffic meanwhile, so leave one metric without a
+                                    delay to catch an outage. Defaults to 0.
+                                  format: int32
+                                  maximum: 2592000
+                                  minimum: 0
+                                  type: integer
+                                intervalSeconds:
+                                  description: How far back a check looks. It must span two scrapes. Defaults to 60.
+                                  format: int32
+                                  maximum: 2592000
+                                  minimum: 1
+                                  type: integer
+                                minRequests:
+                                  description: "How many requests the canary must have served for a pass. For a built-in metric, the default, which 0 also means, is enough for one bad request to reach the limit: 100 for a `min` of 99 or for the 99th percentile, and 1,000 for a `min` of 99.9 or 100. That default is between 20 and 10,000. Other metrics need none by default. If the interval has too few requests, the check looks further back, as far as the start of the step, but still needs one request in the interval; a query of your own does so only if its range is `[{{ interval }}]`. While the count grows, the step doesn't time out, for up to 6 hours. A built-in metric fails early once the missing requests could not bring it into range."
+                                  format: int32
+                                  maximum: 2147483647
+                                  minimum: 0
+                                  type: integer
+                                name:
+                                  description: "`request-success-rate` (percent), `request-duration` (99th percentile, milliseconds), `policy-violations` (a count), or any name with `customMetric` or `builtIn`."
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                                onNoData:
+                                  description: >-
+                                    What a check without data counts as. `wait`, the default, holds the step;
+                                    `pass` and `fail` count as those results. It applies only after `intervalSeconds`,
+                                    four checks or 40 seconds, whichever is least. It never applies to an error, a
+                                    running Job, an answer that the server marks as partial, or the initial delay. `pass`
+                                    doesn't pass a value that is out of range, and `fail` doesn't fail a good value
+                                    that only lacks a scrape at this step.
+                                  enum:
+                                  - wait
+                                  - pass
+                                  - fail
+                                  type: string
+                                thresholdRange:
+                                  description: "The passing range, bounds included. For `request-success-rate`, `min` defaults to 99, and for `policy-violations`, `max` defaults to 0. Any other metric needs `min` or `max`, unless it is a Job or a dry run, or `skipTrafficAnalysis` is set. To require only that a query has a value, write a bound that always holds, such as `min: 0`."
+                                  properties:
+                                    max:
+                                      description: The highest passing value.
+                                      format: double
+                                      type: number
+                                    min:
+                                      description: The lowest passing value.
+                                      format: double
+                                      type: number
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: min is above max, so no value could pass
+                                    rule: "!has(self.min) || !has(self.max) || self.min <= self.max"
+                                toWeight:
+                                  description: >-
+                                    The highest weight at which the metric runs. For one step, set `fromWeight` and
+                                    `toWeight` to its weight. At least one step must be in the range. Defaults to
+                                    100.
+                                  maximum: 100
+                                  minimum: 0
+                                  type: number
+                                variables:
+                                  additionalProperties:
+                                    type: string
+                                  description: "The values of `{{ variables.NAME }}` in `customMetric`: at most 32, of at most 1,024 bytes each."
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: >-
+                                  this metric has no query; add customMetric.query, or name it
+                                  request-success-rate, request-duration or policy-violations
+                                rule: >-
+                                  has(self.customMetric) || has(self.builtIn) || self.name in
+                                  ['request-success-rate', 'request-duration', 'policy-violations']
+                            maxItems: 16
+                            type: array
+                          templates:
+                            description: >-
+                              AnalysisTemplates whose metrics are added, at most 16. An entry in `metrics`
+                              replaces one of the same name.
+                            items:
+                              description: >-
+                                An AnalysisTemplate, the values for its parameters, and the steps at which its
+                                metrics run.
+                              properties:
+                                fromWeight:
+                                  description: >-
+                                    Keeps the template's metrics from running below this weight, like a metric's
+                                    own `fromWeight`.
+                                  maximum: 100
+                                  minimum: 0
+                                  type: number
+                                name:
+                                  description: The template's name.
+                                  maxLength: 253
+                                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                                  type: string
+                                namespace:
+                                  description: >-
+                                    Defaults to the namespace of this object. A template elsewhere must list that
+                                    one in `sharedWith`.
+                                  maxLength: 63
+                                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                                  type: string
+                                parameters:
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: Values by name, at most 32.
+                                  maxProperties: 32
+                                  type: object
+                                toWeight:
+                                  description: >-
+                                    Keeps the template's metrics from running above this weight. A template can be
+                                    named several times, with ranges that don't overlap.
+                                  maximum: 100
+                                  minimum: 0
+                                  type: number
+                              required:
+                              - name
+                              type: object
+                            maxItems: 16
+                            type: array
+                        type: object
+                      watchSeconds:
+                        description: >-
+                          How long after its success an alert still rolls a release back. Any release
+                          that has opened since is rolled back with it, unless one of those had traffic before
+                          the alert began. Defaults to 600.
+                        format: int32
+                        maximum: 2592000
+                        minimum: 0
+                        type: integer
+                      waves:
+                        description: >-
+                          The order of clusters, at most 32 waves. A cluster belongs to the first wave
+                          that takes it, and those left over form a last wave called `(rest)`. By default all
+                          clusters are one wave.
+                        items:
+                          description: >-
+                            Clusters that step together. With neither `clusterSelector` nor `percent` it
+                            takes all that are left.
+                          properties:
+                            approval:
+                              description: Waits for `tidegate promote` before the wave starts.
+                              type: boolean
+                            bakeSeconds:
+                              description: >-
+                                How long the wave stays at its last weight before it is promoted. Only time
+                                during which the checks pass counts.
+                              format: int32
+                              maximum: 2592000
+                              minimum: 0
+                              type: integer
+                            clusterSelector:
+                              description: Selects the wave's clusters by their labels.
+                              properties:
+                                matchExpressions:
+                                  description: Requirements as in any Kubernetes label selector, at most 32.
+                                  items:
+                                    description: A requirement on one label.
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        minLength: 1
+                                        type: string
+                                      operator:
+                                        description: "`In`, `NotIn`, `Exists` or `DoesNotExist`. A cluster that lacks the label meets `NotIn`."
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: For `In` and `NotIn`, from 1 to 500 values.
+                                        items:
+                                          type: string
+                                        maxItems: 500
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values, and Exists and DoesNotExist take none
+                                      rule: >-
+                                        (self.operator == 'In' || self.operator == 'NotIn') == (has(self.values) &&
+                                        size(self.values) > 0)
+                                  maxItems: 32
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  default: {}
+                                  description: Labels that a cluster must all have.
+                                  type: object
+                              type: object
+                            name:
+                              description: Its name in status and messages. Defaults to `wave-<position>`.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                            percent:
+                              description: >-
+                                Takes this share of the selected fleet, rounded up, in name order. With
+                                `clusterSelector`, it limits the wave to that many clusters.
+                              format: int32
+                              maximum: 100
+                              minimum: 1
+                              type: integer
+                            windows:
+                              description: Replaces the policy's `windows` for this wave.
+                              items:
+                                description: The hours of a day in which releases may move forward.
+                                properties:
+                                  days:
+                                    description: The days on which it opens. Defaults to every day.
+                                    items:
+                                      description: A day of the week.
+                                      enum:
+                                      - Mon
+                                      - Tue
+                                      - Wed
+                                      - Thu
+                                      - Fri
+                                      - Sat
+                                      - Sun
+                                      type: string
+                                    type: array
+                                  end:
+                                    description: When it closes, as `HH:MM`. A time at or before `start` means the next day.
+                                    pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                                    type: string
+                                  start:
+                                    description: When it opens, as `HH:MM`.
+                                    pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                                    type: string
+                                  timeZone:
+                                    description: An IANA time zone, such as `Europe/Berlin`. Defaults to UTC.
+                                    type: string
+                                required:
+                                - end
+                                - start
+                                type: object
+                              maxItems: 32
+                              type: array
+                          type: object
+                        maxItems: 32
+                        type: array
+                      windows:
+                        description: >-
+                          The hours in which releases may move forward, at most 32 windows. Defaults to
+                          always. Rollbacks never wait, and a promotion that has begun finishes.
+                        items:
+                          description: The hours of a day in which releases may move forward.
+                          properties:
+                            days:
+                              description: The days on which it opens. Defaults to every day.
+                              items:
+                                description: A day of the week.
+                                enum:
+                                - Mon
+                                - Tue
+                                - Wed
+                                - Thu
+                                - Fri
+                                - Sat
+                                - Sun
+                                type: string
+                              type: array
+                            end:
+                              description: When it closes, as `HH:MM`. A time at or before `start` means the next day.
+                              pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                              type: string
+                            start:
+                              description: When it opens, as `HH:MM`.
+                              pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                              type: string
+                            timeZone:
+                              description: An IANA time zone, such as `Europe/Berlin`. Defaults to UTC.
+                              type: string
+                          required:
+                          - end
+                          - start
+                          type: object
+                        maxItems: 32
+                        type: array
+                    type: object
+                  metric:
+                    description: >-
+                      Installs a Prometheus in every member, as the Helm release
+                      `tidegate-prometheus` in the namespace `monitoring`. Once it is ready in all, it is used for the
+                      clusters that have no other in `spec.prometheus`.
+                    properties:
+                      prometheus:
+                        description: >-
+                          The members' Prometheus. The default chart is prometheus-community's
+                          `prometheus`.
+                        properties:
+                          chart:
+                            description: >-
+                              Another version or mirror of the default chart. A repository of Bitnami's is
+                              not acted on, and neither is `extraArgs` then, as those charts take other values.
+                            properties:
+                              name:
+                                description: The chart's name in that repository.
+                                type: string
+                              repository:
+                                description: >-
+                                  An http, https or oci URL. Defaults to the repository of the chart's own
+                                  project.
+                                pattern: ^($|(https?|oci)://)
+                                type: string
+                              version:
+                                description: >-
+                                  A version or a range. Kyverno's defaults to `3.0.0`, as in Kurator. That
+                                  version is old, so set a current one.
+                                type: string
+                            type: object
+                          extraArgs:
+                            description: Values, which are merged over tidegate's.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          kubeStateMetrics:
+                            description: Installs kube-state-metrics too.
+                            properties:
+                              enabled:
+                                description: Defaults to false.
+                                type: boolean
+                            type: object
+                          nodeExporter:
+                            description: Installs node-exporter too, which needs the port 9100 of every node.
+                            properties:
+                              enabled:
+                                description: Defaults to false.
+                                type: boolean
+                            type: object
+                        type: object
+                      takeOver:
+                        description: >-
+                          Installs the plugin even if Kurator has, and lets Helm take over existing
+                          objects that have its names.
+                        type: boolean
+                      thanos:
+                        description: >-
+                          Installs Thanos Query on the hub, and exposes each member's Prometheus to it
+                          through an internal load balancer. The default chart is thanos-community's `thanos`.
+                        properties:
+                          chart:
+                            description: >-
+                              Another version or mirror of the default chart. A repository of Bitnami's is
+                              not acted on, and neither is `extraArgs` then, as those charts take other values.
+                            properties:
+                              name:
+                                description: The chart's name in that repository.
+                                type: string
+                              repository:
+                                description: >-
+                                  An http, https or oci URL. Defaults to the repository of the chart's own
+                                  project.
+                                pattern: ^($|(https?|oci)://)
+                                type: string
+                              version:
+                                description: >-
+                                  A version or a range. Kyverno's defaults to `3.0.0`, as in Kurator. That
+                                  version is old, so set a current one.
+                                type: string
+                            type: object
+                          extraArgs:
+                            description: Values, which are merged over tidegate's.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          objectStoreConfig:
+                            description: Accepted and reported as not acted on. Nothing is uploaded to an object store.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                    type: object
                   policy:
                     description: A policy engine.
                     properties:
@@ -257,16 +1242,18 @@ spec:
                               repository, at the same version.
                             properties:
                               name:
-                                description: Defaults to `kyverno`.
+                                description: The chart's name in that repository.
                                 type: string
                               repository:
-                                description: An http, https or oci URL. Defaults to the Kyverno project's own repository.
+                                description: >-
+                                  An http, https or oci URL. Defaults to the repository of the chart's own
+                                  project.
                                 pattern: ^($|(https?|oci)://)
                                 type: string
                               version:
                                 description: >-
-                                  A version or a range. Defaults to `3.0.0`, as in Kurator. That version is old,
-                                  so set a current one.
+                                  A version or a range. Kyverno's defaults to `3.0.0`, as in Kurator. That
+                                  version is old, so set a current one.
                                 type: string
                             type: object
                           extraArgs:
@@ -304,6 +1291,14 @@ spec:
                             type: object
                         type: object
                     type: object
+                  serviceAccountName:
+                    description: >-
+                      The ServiceAccount, in this namespace, as which Flux installs Thanos Query and
+                      Grafana on the hub. They need it unless the controller has
+                      `--allow-cross-namespace`.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               prometheus:
@@ -440,7 +1435,7 @@ spec:
                 description: "`Ready` when every cluster is, else `Running`."
                 type: string
               pluginEndpoints:
-                description: A field of Kurator's that tidegate doesn't fill in.
+                description: "The addresses of the plugins, each in a list: `prometheus` in the members, `thanos` and `grafana` on the hub, and `thanos-sidecar/<cluster>`."
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               readyClusters:

@@ -1848,18 +1848,21 @@ spec:
                     maxLength: 253
                     type: string
                   kind:
-                    description: "`Deployment`, the default, `DaemonSet`, `StatefulSet`, or OpenKruise's `CloneSet` (`apps.kruise.io/v1alpha1`) or `StatefulSet` (`apps.kruise.io/v1beta1`). It can also be an admission policy: `ValidatingAdmissionPolicyBinding`, Kyverno's `ClusterPolicy` or `ValidatingPolicy`, or the kind of a Gatekeeper constraint."
+                    description: "`Deployment`, the default, `DaemonSet`, `StatefulSet`, or OpenKruise's `CloneSet` (`apps.kruise.io/v1alpha1`) or `StatefulSet` (`apps.kruise.io/v1beta1`). It can also be an admission policy: `ValidatingAdmissionPolicyBinding`, Kyverno's `ClusterPolicy` or `ValidatingPolicy`, or the kind of a Gatekeeper constraint. Cluster API's `Cluster` (`cluster.x-k8s.io/v1beta2`) releases each member's Kubernetes version. A Rollout with `Kustomization` or `HelmRelease` is made by tidegate, for a sync policy's `inWaves` or a plugin."
                     maxLength: 63
                     type: string
                   name:
-                    description: Its name.
+                    description: >-
+                      Its name. With `Cluster` it is only a label, because each member has the
+                      Cluster of its own name.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   namespace:
                     description: >-
                       Defaults to the namespace of this object. For an admission policy it is where
-                      members keep the revisions, and defaults to `tidegate-system`.
+                      members keep the revisions, and defaults to `tidegate-system`, as it does for a
+                      `Cluster`, where it is only the namespace of `job` metrics.
                     maxLength: 63
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                     type: string

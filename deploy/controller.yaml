@@ -58,6 +58,16 @@ spec:
   ports:
     - {name: http, port: 8080, targetPort: http}
 ---
+# Has the address of each replica, for the Prometheus of a Fleet's `grafana` plugin.
+apiVersion: v1
+kind: Service
+metadata:
+  name: tidegate-replicas
+  namespace: tidegate-system
+spec:
+  clusterIP: None
+  selector: {app.kubernetes.io/name: tidegate, app.kubernetes.io/instance: tidegate}
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

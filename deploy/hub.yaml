@@ -37,7 +37,7 @@ rules:
     verbs: [get, list, watch]
   # Delivery and plugins. With --rollouts-only, these and the next two rules are not used.
   - apiGroups: [source.toolkit.fluxcd.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io]
-    resources: [gitrepositories, helmrepositories, ocirepositories, kustomizations, helmreleases]
+    resources: [gitrepositories, helmrepositories, ocirepositories, helmcharts, kustomizations, helmreleases]
     verbs: [get, list, watch, create, update, delete]
   # To learn whether this Flux has `spec.ignore`.
   - apiGroups: [apiextensions.k8s.io]
@@ -53,7 +53,7 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [tidegate.dev]
     resources: [rolloutgroups, rolloutgroups/status]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [tidegate.dev]
     resources: [analysistemplates, rollouttemplates]
     verbs: [get, list, watch]

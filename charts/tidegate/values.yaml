@@ -24,6 +24,8 @@ crds:
 rolloutsOnly: false
 # Give the controller a member's role on the hub, for Rollouts that name no fleet.
 hubAsMember: false
+# Let the controller hold and lift the upgrades of Cluster API's Clusters.
+clusterUpgrades: false
 # Install the roles for viewers and release operators.
 userRoles: true
 # With userRoles, who may read the controller's Lease. Commands need that to say when no controller is acting.

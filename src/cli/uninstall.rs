@@ -32,7 +32,9 @@ pub async fn run(hub: &Hub, options: &Options) -> Result<()> {
     let others = liveness::read_all(hub, leases.iter().filter(|lease| **lease != own)).await;
     rollouts.retain(|rollout| {
         let holds_workload = items(&rollout["status"]["clusters"]).iter().any(|cluster| cluster["primary"].is_string());
-        holds_workload && others.get(&lease_of(rollout)) != Some(&Liveness::Acting)
+        // A plugin stays installed, at its revision, when the controller has gone.
+        let is_plugin = rollout["metadata"]["ownerReferences"][0]["kind"] == "Fleet";
+        holds_workload && !is_plugin && others.get(&lease_of(rollout)) != Some(&Liveness::Acting)
     });
     if rollouts.is_empty() {
         return output::print("this controller holds no workload\n").map(drop);

@@ -1,25 +1,20 @@
 //! Reconciles Fleets: reports whether their clusters are reachable, and installs their plugins.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 
 use super::{
     clusters, fleet_log, flux, karmada,
     membership::{self, Member, Membership},
-    settings,
-    supervisor::{AT_ONCE, Next, Reconciler, Task, has_finalizer, parse},
+    plugins, settings,
+    supervisor::{AT_ONCE, Next, Reconciler, Task, parse},
 };
 use tidegate_api::{
-    ClusterPrometheus, FINALIZER, FleetPrometheus, FleetStatus, Note, Reason, conditions,
+    ClusterPrometheus, FleetPrometheus, FleetStatus, Note, Reason, conditions,
     object::{Kind, Shared},
     some_of, validate,
 };
 use tidegate_cluster::Error;
-use tidegate_reconcile::{
-    context::{CacheMiss, CacheResult},
-    delivery::{self, Guards, Owner, Plan, Request, plugins, progress::DeliveryState},
-};
+use tidegate_reconcile::{EXTENSIONS, context::CacheMiss, delivery};
 use tidegate_release::Event;
 
 pub struct FleetReconciler(Task);
@@ -42,17 +37,26 @@ impl Reconciler for FleetReconciler {
         };
         let mut more = Vec::new();
         let mut outcome = Ok(None);
-        match self.plugins(object, membership.as_ref().ok()) {
+        let before: FleetStatus = parse(object, "status").unwrap_or_default();
+        let mut plugin_endpoints = before.plugin_endpoints.clone();
+        match plugins::plan(task, object, membership.as_ref().ok()) {
             Ok(mut plan) => {
-                let has_objects = plan.items.iter().any(|item| item.live.is_some()) || !plan.writes.is_empty();
                 let is_known = membership.is_ok() || object.is_deleting();
-                let is_needed = has_objects || karmada::is_needed(task, object) != Ok(false);
+                let is_needed = plan.has_objects() || karmada::is_needed(task, object) != Ok(false);
                 if is_known && task.set_finalizer(object, is_needed).await? {
                     return Ok(AT_ONCE);
                 }
-                outcome = flux::apply_plan(task, object, &mut plan).await;
-                more.extend(plan.progress().map(|all| ("PluginsReady", all.state == DeliveryState::Done, all.note)));
-                more.extend(plan.leftovers.map(|note| ("Leftovers", true, note)));
+                let written = plan.write_rollouts(task, object).await;
+                outcome = written.clone().and(flux::apply_plan(task, object, &mut plan.flux).await);
+                let fault = written.unwrap_or_else(|error| {
+                    Some(Note::new(Reason::WriteFailed, format!("a plugin's Rollout can't be written: {error}")))
+                        .filter(|_| !error.is_stale())
+                });
+                more.extend(plan.readiness(fault).map(|(is_ready, note)| ("PluginsReady", is_ready, note)));
+                more.extend(plan.flux.leftovers.map(|note| ("Leftovers", true, note)));
+                if is_known {
+                    plugin_endpoints = plan.endpoints;
+                }
             }
             Err(CacheMiss::Failed(error)) => {
                 more.push(("PluginsReady", false, Note::new(Reason::ReadFailed, error.message)))
@@ -61,8 +65,8 @@ impl Reconciler for FleetReconciler {
         }
         if let Ok(Membership { spec, .. }) = &membership {
             let flagger = spec.plugin.as_ref().and_then(|plugins| plugins.flagger.as_ref());
-            more.extend(flagger.map(|settings| ("BuiltIn", true, plugins::flagger(settings))));
-            let idle = validate::not_acted_on(&validate::fleet(&task.namespace, spec));
+            more.extend(flagger.map(|settings| ("BuiltIn", true, delivery::plugins::flagger(settings))));
+            let idle = validate::not_acted_on(&validate::fleet(&task.namespace, spec, &EXTENSIONS));
             more.extend(idle.map(|note| ("NotActedOn", true, note)));
         }
 
@@ -70,7 +74,6 @@ impl Reconciler for FleetReconciler {
             membership.map_or_else(|fault| (0, 0, Some(fault)), |membership| self.health(&membership));
         let ready =
             ("Ready", fault.is_none(), fault.clone().unwrap_or(Note::new(Reason::Ready, "every cluster answers")));
-        let before: FleetStatus = parse(object, "status").unwrap_or_default();
         let now = Timestamp::now();
         let commands = fleet_log::follow(object, &before, now);
         let held = commands.conditions.iter().map(|note| (note.reason.as_str(), true, note.clone()));
@@ -82,6 +85,7 @@ impl Reconciler for FleetReconciler {
             un_ready_clusters: down.try_into().ok(),
             conditions: conditions(&before.conditions, wanted, object.generation(), now),
             log: commands.log,
+            plugin_endpoints,
             lease: Some(task.context.lease.clone()),
             ..before
         };
@@ -129,47 +133,5 @@ impl FleetReconciler {
             .or((!unready.is_empty())
                 .then(|| Note::new(Reason::Unreachable, format!("not ready: {}", some_of(&unready)))));
         (membership.members.len() - unready.len(), missing.len() + unready.len(), fault)
-    }
-
-    /// Plans the plugins' Flux objects. A Fleet has the finalizer as long as it has such objects, so none are read for
-    /// a Fleet with no finalizer and no plugins.
-    fn plugins(&self, fleet: &Shared, membership: Option<&Membership>) -> CacheResult<Plan> {
-        let plugins = membership.and_then(|membership| membership.spec.plugin.as_ref());
-        let has_objects = has_finalizer(fleet, FINALIZER);
-        if (plugins.is_none() && !has_objects) || has_finalizer(fleet, "orphan") {
-            return Ok(Plan::default());
-        }
-        let (mut wanted, mut guards) = (Vec::new(), Guards::default());
-        match membership {
-            _ if fleet.is_deleting() => {}
-            None => guards.blocker = Some(Note::new(Reason::ReadFailed, "the Fleet's clusters can't be read")),
-            Some(membership) => {
-                guards.unknown.clone_from(&membership.unknown);
-                for member in membership.members.iter().filter(|member| !member.object.is_deleting()) {
-                    match member.clash.clone().map_or_else(|| member.target(), Err) {
-                        Ok(target) => wanted.extend(
-                            plugins
-                                .and_then(|all| all.kyverno())
-                                .into_iter()
-                                .flat_map(|one| plugins::kyverno(fleet, one, &target)),
-                        ),
-                        Err(why) => guards.unknown.extend([(member.object.name().to_owned(), why)]),
-                    }
-                }
-            }
-        }
-        let in_use = BTreeSet::from_iter([Kind::HelmRepository, Kind::HelmRelease].into_iter().filter(|_| has_objects));
-        let (owner, watching_since) = (Owner { object: fleet, anchor: None }, self.0.context.leadership.since());
-        let request = Request {
-            owner,
-            wanted,
-            guards,
-            in_use,
-            known: None,
-            cluster_uid: &|name| flux::cluster_uid(&self.0, name),
-            now: Timestamp::now(),
-            watching_since,
-        };
-        delivery::plan(&self.0.reader(), &request)
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use http::Method;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
@@ -11,11 +10,7 @@ use super::{
     membership,
     supervisor::{AT_ONCE, Next, Task},
 };
-use tidegate_api::{
-    Reason,
-    object::{MANAGER, Object},
-    state::Identity,
-};
+use tidegate_api::{Reason, object::Object, state::Identity};
 use tidegate_cluster::Error;
 use tidegate_reconcile::{
     context::{Action, Write},
@@ -95,16 +90,14 @@ pub async fn apply_plan(task: &Task, owner: &Object, plan: &mut Plan) -> Result<
 /// checked them, so unknown fields are rejected rather than dropped. An update sends the whole object, because a merge
 /// patch can't carry a null in a chart's values.
 async fn send(task: &Task, write: &Write) -> Result<bool, Error> {
-    let collection = write.kind.path(write.object().namespace());
-    let (method, path, body) = match &write.action {
-        Action::Create(object) => (Method::POST, collection, object),
-        Action::Update { after, .. } => (Method::PUT, format!("{collection}/{}", after.name()), after),
+    let client = task.context.hub.client();
+    let (body, result) = match &write.action {
+        Action::Create(object) => (object, client.create(write.kind, object, false).await),
+        Action::Update { after, .. } => (after, client.replace(write.kind, after).await),
         Action::Delete(_) => return task.write(Some(write.clone())).await.map(|()| true),
     };
-    let path = format!("{path}?fieldManager={MANAGER}&fieldValidation=Strict");
-    let result = task.context.hub.client().call(method, &path, body).await;
     if result.as_ref().err().is_none_or(Error::is_stale) {
         task.refresh(write.kind, body).await?;
     }
-    result.map(|saved| Object(saved).version() != body.version())
+    result.map(|saved| saved.version() != body.version())
 }

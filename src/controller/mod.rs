@@ -15,6 +15,8 @@ mod leadership;
 mod lease;
 mod membership;
 mod notifier;
+mod owned;
+mod plugins;
 mod rollout;
 mod settings;
 mod shard;
@@ -71,6 +73,9 @@ pub struct Options {
     /// hub can then run programs as the controller
     #[arg(long)]
     allow_external_credentials: bool,
+    /// The headless Service, in the Lease's namespace, through which the `grafana` plugin scrapes each replica
+    #[arg(long, value_name = "NAME", default_value = "tidegate-replicas")]
+    replicas_service: String,
     /// Let Rollouts and Applications use workloads and Services in other namespaces of the hub, release admission
     /// policies on the hub, and deliver to the hub with Flux's own permissions
     #[arg(long)]

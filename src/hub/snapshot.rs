@@ -69,8 +69,9 @@ impl Snapshot {
     pub fn policy(&self) -> Option<RolloutPolicy> {
         let policy = RolloutPolicy::deserialize(policy_in_force(&self.object)).ok()?;
         let block = RolloutBlock::deserialize(&self.object["spec"]).ok();
-        let audited = block.and_then(|block| RolloutBlock { rollout_policy: policy.clone(), ..block }.audited());
-        let written = audited.map_or(policy, |block| block.rollout_policy);
+        let implied =
+            block.and_then(|block| RolloutBlock { rollout_policy: policy.clone(), ..block }.with_implicit_settings());
+        let written = implied.map_or(policy, |block| block.rollout_policy);
         Some(tidegate_release::in_force(&written, &self.status).policy.into_owned())
     }
 

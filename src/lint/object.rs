@@ -108,14 +108,13 @@ impl Manifest<'_> {
         let (mut found, rollouts) = match text(&self.value["kind"]) {
             "Application" => {
                 let spec: ApplicationSpec = self.spec()?;
-                let placed = |(index, name, spec)| (format!("spec.syncPolicies[{index}].rollout"), name, spec);
-                (validate::application(name, &spec, &EXTENSIONS), spec.rollouts(name).map(placed).collect())
+                (validate::application(name, &spec, &EXTENSIONS), spec.rollouts(name).collect())
             }
             "Rollout" => {
                 let spec: RolloutSpec = self.spec()?;
                 (validate::rollout("spec", &spec.block, &EXTENSIONS), vec![("spec".into(), name.into(), spec)])
             }
-            "Fleet" => (validate::fleet(self.namespace(), &self.spec::<FleetSpec>()?), Vec::new()),
+            "Fleet" => (validate::fleet(self.namespace(), &self.spec::<FleetSpec>()?, &EXTENSIONS), Vec::new()),
             "RolloutGroup" => {
                 return Ok(groups::check(self.value, &self.spec()?, self.named, |one| self.namespace_of(one).into()));
             }
@@ -133,7 +132,7 @@ impl Manifest<'_> {
             let claim = Claim { namespace: self.namespace().into(), owner: self.owner(), name, spec, field, place };
             found.extend(claims.add(claim));
         }
-        Ok(found)
+        Ok(found.into_iter().map(validate::at_written_field).collect())
     }
 
     fn spec<T: DeserializeOwned>(&self) -> Result<T, Finding> {

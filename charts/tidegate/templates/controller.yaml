@@ -54,6 +54,9 @@ spec:
             - {{ printf "--listen=%s:8080" $values.listenAddress | quote }}
             {{- /* Even for one replica: two run while it is replaced. */}}
             - --leader-elect
+            {{- if ne .Release.Name "tidegate" }}
+            - {{ printf "--replicas-service=%s-replicas" .Release.Name | quote }}
+            {{- end }}
             {{- if $values.rolloutsOnly }}
             - --rollouts-only
             {{- end }}
@@ -122,6 +125,17 @@ spec:
   selector: {{- include "tidegate.selector" . | nindent 4 }}
   ports:
     - {name: http, port: 8080, targetPort: http}
+---
+# Has the address of each replica, for the Prometheus of a Fleet's `grafana` plugin.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ print .Release.Name "-replicas" | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "tidegate.labels" . | nindent 4 }}
+spec:
+  clusterIP: None
+  selector: {{- include "tidegate.selector" . | nindent 4 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

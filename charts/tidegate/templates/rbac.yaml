@@ -8,7 +8,7 @@ metadata:
 
 {{- /* The roles are those in deploy/, named after the release and bound to its service account. */}}
 {{- $release := .Release }}
-{{- range $file, $wanted := dict "hub" true "commands" true "member" .Values.hubAsMember "roles" .Values.userRoles }}
+{{- range $file, $wanted := dict "hub" true "hub-upgrades" .Values.clusterUpgrades "commands" true "member" .Values.hubAsMember "roles" .Values.userRoles }}
 {{- range include "tidegate.file" (list $ (printf "deploy/%s.yaml" $file)) | splitList "\n---\n" }}
 {{- $object := fromYaml . }}
 {{- /* The policy that confines `patch` also serves roles that people write themselves, and the dashboard's. */}}

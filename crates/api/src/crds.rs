@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::{
     kinds::{
-        AnalysisTemplate, Application, AttachedCluster, Fleet, Rollout, RolloutGroup, RolloutTemplate, TemplateKind,
+        AnalysisTemplate, Application, AttachedCluster, Fleet, NOT_IN_WAVES, Rollout, RolloutGroup, RolloutTemplate,
+        TemplateKind,
     },
     object::json::set,
 };
@@ -54,6 +55,11 @@ fn tidy(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(tidy),
         Value::Object(fields) => {
+            if let Some(schema) = fields.get_mut("inWaves") {
+                for path in NOT_IN_WAVES {
+                    set(schema, &Vec::from_iter(path.iter().flat_map(|field| ["properties", field])), Value::Null);
+                }
+            }
             if fields.get("format").is_some_and(|format| format == "uint32") {
                 fields.insert("format".into(), json!("int32"));
                 fields.entry("maximum").or_insert(json!(i32::MAX));

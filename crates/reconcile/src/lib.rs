@@ -9,6 +9,7 @@ pub mod delivery;
 pub mod extensions;
 pub mod fail_safe;
 pub mod karmada;
+pub mod on_hub;
 pub mod traffic;
 pub mod workload;
 pub mod writes;

@@ -52,7 +52,9 @@ impl ClusterCheck<'_> {
             credentials::check_agent(cluster.client(), self.inspection.agent_settings(), &mut row).await;
         }
         self.add_controller_report(&mut row).await;
-        if self.is_rollout {
+        if self.is_rollout && self.inspection.spec.block.workload.is_on_hub() {
+            self.workload_on_hub(&mut row);
+        } else if self.is_rollout {
             self.workload_and_router(&cluster, &mut row).await;
         } else {
             routers(&cluster, &mut row).await;
@@ -138,6 +140,16 @@ impl ClusterCheck<'_> {
             return row.fail(Column::Permissions, &message, remedy);
         }
         row.checked(Column::Permissions);
+    }
+
+    /// Only the controller may have the rights to check such a workload, so this repeats what it has found.
+    fn workload_on_hub(&self, row: &mut Row) {
+        let Some(seen) = self.inspection.status.cluster(&row.name) else {
+            return row.warn(Column::Workload, "the controller has not looked at it", "apply it, and run this again");
+        };
+        let observed =
+            ObservedState { problem: seen.problem.clone(), warnings: seen.warnings.clone(), ..Default::default() };
+        add_findings(&self.inspection.spec, &ObservedState::default(), &observed, row);
     }
 
     async fn workload_and_router(&self, cluster: &Cluster, row: &mut Row) {

@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 use super::sidecars::Need;
 use crate::controller::{
     membership::{self, Membership},
-    supervisor::Task,
+    supervisor::{Task, parse},
 };
 use tidegate_api::{
-    ApplicationSpec, Destination, ListedCluster, Note, Reason, StoredStatus,
+    ApplicationSpec, Destination, ListedCluster, Note, Reason, StoredStatus, delivery_name,
     object::{Kind, Object, Shared},
     validate,
 };
@@ -19,6 +19,7 @@ use tidegate_reconcile::{
         Guards, Target, Wanted,
         application::{self, Renderer},
         injection,
+        pinning::InWaves,
     },
 };
 
@@ -46,7 +47,7 @@ pub async fn read(
         }
         if desired.guards.blocker.is_none() {
             let needs_rules = spec.sync_policies.iter().any(|one| one.rollout.is_some() && one.kustomization.is_some());
-            desired.gather(task, object, spec, needs_rules && can_ignore(task).await?)?;
+            desired.gather(task, object, spec, rollouts, needs_rules && can_ignore(task).await?)?;
         }
     }
     // One policy's sync may deliver what another policy's rollout needs, so a hand-back delays every removal in its
@@ -70,7 +71,14 @@ async fn can_ignore(task: &Task) -> CacheResult<bool> {
 }
 
 impl DesiredObjects {
-    fn gather(&mut self, task: &Task, object: &Object, spec: &ApplicationSpec, can_ignore: bool) -> CacheResult<()> {
+    fn gather(
+        &mut self,
+        task: &Task,
+        object: &Object,
+        spec: &ApplicationSpec,
+        rollouts: &[Shared],
+        can_ignore: bool,
+    ) -> CacheResult<()> {
         let renderer = spec.source.as_ref().and_then(|source| Renderer::new(object, source));
         self.wanted.extend(renderer.iter().map(Renderer::source));
         let mut memberships = BTreeMap::new();
@@ -81,7 +89,9 @@ impl DesiredObjects {
                 _ if !policy.delivers() && policy.rollout.is_none() => continue,
                 None => vec![Target::hub()],
                 Some(destination) => match membership_of(task, &destination.fleet, &mut memberships)? {
-                    Ok(membership) => self.select(membership, destination, policy.rollout.is_some()),
+                    Ok(membership) => {
+                        self.select(membership, destination, policy.rollout.is_some() || policy.in_waves.is_some())
+                    }
                     Err(fault) => {
                         self.guards.blocker = Some(fault.clone());
                         continue;
@@ -93,8 +103,17 @@ impl DesiredObjects {
                     format!("policy {name} selects no cluster; add one to the Fleet, or correct the selector");
                 self.gap.get_or_insert(Note::new(Reason::NoClusters, message));
             }
+            let in_waves = policy.in_waves.as_ref().map(|_| {
+                let name = delivery_name(&name);
+                let status = rollouts.iter().find(|one| one.name() == name).and_then(|one| parse(one, "status").ok());
+                InWaves::new(&name, &status.unwrap_or_default())
+            });
             for target in targets {
-                self.wanted.extend(renderer.as_ref().and_then(|one| one.sync(&name, policy, &target, can_ignore)));
+                if let Some(mut sync) = renderer.as_ref().and_then(|one| one.sync(&name, policy, &target, can_ignore)) {
+                    sync.in_waves.clone_from(&in_waves);
+                    self.wanted.push(sync);
+                }
+                self.guards.rolling.extend(in_waves.as_ref().map(|waves| (waves.rollout.clone(), target.name.clone())));
                 let Some(block) = &policy.rollout else { continue };
                 let (provider, namespace) =
                     (block.traffic_routing_provider, block.workload.namespace_or(&task.namespace));

@@ -24,6 +24,7 @@ pub struct Part {
     pub name: String,
     /// Why the Rollout can't be updated to match its `rollout` block.
     pub fault: Option<Note>,
+    /// The workload's name, unless the Rollout is for a delivery.
     pub workload: Option<String>,
     /// The kind of each member's object.
     pub kinds: BTreeMap<String, Kind>,
@@ -118,12 +119,15 @@ pub fn differ_only_in_progress(one: &ApplicationStatus, other: &ApplicationStatu
 /// The status of the source, and of each policy in each cluster.
 fn details(before: &ApplicationStatus, parts: &[Part], delivery: &Delivery) -> (Option<Opaque>, Vec<SyncStatus>) {
     let mut rollouts = BTreeMap::new();
-    for (part, cluster) in parts.iter().flat_map(|part| part.status.clusters.iter().map(move |one| (part, one))) {
+    // A delivery's own Rollout has no Canary to stand for.
+    let with_pods = parts.iter().filter(|part| part.workload.is_some());
+    for (part, cluster) in with_pods.flat_map(|part| part.status.clusters.iter().map(move |one| (part, one))) {
         rollouts.insert((&*part.name, &*cluster.name), sync_status(part, cluster));
     }
     let earlier = BTreeMap::from_iter(before.sync_status.iter().map(|one| (one.name.as_deref(), one)));
     let (mut source, mut entries, room) = (None, Vec::new(), STATUS_BUDGET / delivery.items.len().max(1));
-    for (item, live) in delivery.items.iter().filter_map(|item| Some((item, item.live.as_ref()?))) {
+    let items = delivery.items.iter().filter(|item| !item.is_for_pinning());
+    for (item, live) in items.filter_map(|item| Some((item, item.live.as_ref()?))) {
         if let Some((_, key)) = SOURCE_KEYS.iter().find(|(kind, _)| *kind == item.kind) {
             let old = before.source_status.as_ref().and_then(|all| all.0.get(*key)?.as_object().cloned()).map(Opaque);
             let copy = progress::copy(item.kind, live, old.as_ref(), room);

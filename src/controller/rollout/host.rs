@@ -57,6 +57,10 @@ impl Host for RolloutHost {
         membership::reach(&self.task, cluster, signal)
     }
 
+    fn hub(&self) -> Arc<Cluster> {
+        self.task.context.hub.clone()
+    }
+
     fn is_leader(&self) -> bool {
         self.task.context.leadership.is_held()
     }

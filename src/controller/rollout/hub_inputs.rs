@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use super::sources::{Allowances, Sources};
 use crate::controller::{
     membership::{self, Member, Membership},
-    settings,
+    plugins, settings,
     supervisor::{Task, parse},
 };
 use tidegate_api::{
     Alert, Allowance, ClusterPrometheus, Command, Cordon, HUB, Labels, Note, Reason, RolloutName, RolloutSpec,
-    RolloutStatus, StoredStatus,
+    RolloutStatus, StoredStatus, Verb, WorkloadKind,
     object::{Kind, Object, json},
     validate,
 };
@@ -20,6 +20,7 @@ use tidegate_reconcile::{
     EXTENSIONS,
     context::{CacheMiss, CacheResult, ClusterReader},
     delivery::arrival::Arrivals,
+    on_hub,
 };
 use tidegate_release::{
     Observation,
@@ -30,10 +31,18 @@ pub struct HubInputs {
     /// The observation, without the data from the members and from Prometheus.
     pub observation: Observation,
     pub sources: Sources,
+    /// By cluster, the warnings that the hub adds to its report.
+    pub warnings: BTreeMap<String, Note>,
 }
 
 pub fn read(task: &Task, object: &Object, spec: &RolloutSpec, status: &RolloutStatus) -> CacheResult<HubInputs> {
     let (annotations, findings) = (object.annotations(), validate::rollout("spec", &spec.block, &EXTENSIONS));
+    let mut commands = Command::stored(&annotations);
+    for (_, command) in
+        commands.iter_mut().filter(|(verb, _)| *verb == Verb::Restart && spec.block.workload.is_on_hub())
+    {
+        *command = Err("its workload has no pods of its own to restart".into());
+    }
     let observation = Observation {
         rollout: RolloutName { namespace: task.namespace.clone(), name: task.name.clone() },
         workload_namespace: spec.block.workload.namespace_or(&task.namespace).into(),
@@ -41,16 +50,16 @@ pub fn read(task: &Task, object: &Object, spec: &RolloutSpec, status: &RolloutSt
         deleting: object.is_deleting(),
         blocker: validate::blocker(&findings),
         not_acted_on: validate::not_acted_on(&findings),
-        commands: Command::stored(&annotations),
+        commands,
         alerts: Alert::stored(&annotations).map(|(_, alert)| alert).collect(),
         leading_since: task.context.leadership.since(),
         ..Observation::default()
     };
     let (default, allowances) = (task.context.options.prometheus.to_string(), Some(Allowances::default()));
     let sources = Sources { default, allowances, ..Sources::default() };
-    let mut inputs = HubInputs { observation, sources };
+    let mut inputs = HubInputs { observation, sources, warnings: BTreeMap::new() };
     let fault = match spec.fleet() {
-        Some(name) => match read_fleet(task, name, spec, status, &mut inputs) {
+        Some(name) => match read_fleet(task, object, name, spec, status, &mut inputs) {
             // An abort must not wait for the Fleet.
             Err(CacheMiss::Failed(error)) => {
                 inputs.sources.allowances = None;
@@ -91,12 +100,13 @@ fn read_hub(task: &Task, spec: &RolloutSpec, inputs: &mut HubInputs) -> Option<N
 /// A Fleet that is missing or broken leaves the selection unknown, so that no cluster is handed back because of it.
 fn read_fleet(
     task: &Task,
+    rollout: &Object,
     name: &str,
     spec: &RolloutSpec,
     status: &RolloutStatus,
     inputs: &mut HubInputs,
 ) -> CacheResult<Option<Note>> {
-    let Membership { fleet: object, members, unknown, .. } = match membership::read_for(task, name, spec)? {
+    let Membership { fleet: object, spec: fleet, members, unknown } = match membership::read_for(task, name, spec)? {
         Ok(membership) => membership,
         Err(fault) => {
             inputs.sources.allowances = None;
@@ -105,7 +115,11 @@ fn read_fleet(
     };
     let mut fault = None;
     let mut known = Vec::from_iter(unknown.keys().map(|name| (name.as_str(), FleetMember::Missing)));
-    for Member { object: cluster, clash, .. } in &members {
+    let is_upgrade = spec.block.workload.workload_kind() == Some(WorkloadKind::Cluster);
+    for Member { kind, object: cluster, clash } in &members {
+        if *kind == Kind::CapiCluster && !is_upgrade {
+            inputs.warnings.extend(on_hub::upgrade_warning(cluster).map(|warning| (cluster.name().into(), warning)));
+        }
         let member = match clash {
             Some(_) => FleetMember::Shadowed(cluster.labels()),
             None if cluster.is_deleting() => FleetMember::Deleting,
@@ -120,7 +134,13 @@ fn read_fleet(
         known.push((cluster.name(), member));
     }
     let allowance = settings::allowance(&object);
+    // The Fleet's limits are for its tenants, and not for its own plugins.
+    let is_plugin = || {
+        let stored = parse::<RolloutSpec>(rollout, "spec").ok();
+        fleet.plugin.zip(stored).is_some_and(|(all, stored)| plugins::asks_for(name, &all, &task.name, &stored))
+    };
     let refusal = allowance.clone().and_then(|one| one.admit(&spec.block.workload, &task.namespace)).err();
+    let refusal = refusal.filter(|_| !is_plugin());
     inputs.observation.selection = Some(selection::select(spec, status, &known, refusal.is_none()));
     let names = members.iter().filter(|member| member.clash.is_none()).map(|member| member.object.name().to_owned());
     inputs.sources.allowances = Some(Allowances::new(allowance.unwrap_or(Allowance::Unknown), names));
@@ -137,7 +157,7 @@ fn read_fleet(
         Err(invalid) => fault = Some(invalid),
     }
     match settings::prometheus(&object) {
-        Ok(prometheus) => inputs.sources.fleet = prometheus,
+        Ok(prometheus) => inputs.sources.fleet = prometheus.or_else(|| plugins::prometheus(&object)),
         Err(invalid) => fault = Some(invalid),
     }
     Ok(refusal.or(fault).or(shared_mesh))
@@ -155,8 +175,9 @@ fn conflicts(
         (json::text(&rollout["metadata"]["creationTimestamp"]).to_owned(), rollout.name().to_owned())
     };
     let target = |spec: &RolloutSpec| {
-        let policy = spec.block.workload.resolved_kind().filter(|kind| kind.is_policy());
-        (spec.block.workload.namespace_or(&task.namespace).to_owned(), spec.block.workload.name.clone(), policy)
+        let workload = &spec.block.workload;
+        let kind = workload.workload_kind().filter(|kind| !WorkloadKind::WITH_PODS.contains(kind));
+        (workload.namespace_or(&task.namespace).to_owned(), workload.name.clone(), kind)
     };
     let mut conflicts = BTreeMap::new();
     for other in reader.mentioning(Kind::Rollout, &spec.block.workload.name)? {

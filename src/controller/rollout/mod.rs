@@ -139,7 +139,7 @@ impl Reconciler for RolloutReconciler {
         }
         let Some(expanded) = self.templates.expand(&spec, &status) else { return Ok(None) };
         let group = self.group.read(&self.task, object, &status);
-        let written = self.group.with_waves(with_router_defaults(expanded.spec.clone().audited()));
+        let written = self.group.with_waves(with_router_defaults(expanded.spec.clone().with_implicit_settings()));
         let spec = spec_in_force(&written, &status);
         let (Ok(mut inputs), Some(group)) = (hub_inputs::read(&self.task, object, &written, &status), group) else {
             // This is the saved status, so it can be acted on even if the hub can't be read.
@@ -157,7 +157,7 @@ impl Reconciler for RolloutReconciler {
         }
         self.hooks.allowances = sources.allowances();
         let observation = &mut inputs.observation;
-        observation.reports = self.reports(&resolution);
+        observation.reports = self.reports(&resolution, &inputs.warnings);
         observation.round = self.analysis.current();
         observation.samples = self.analysis.samples();
         observation.answers = self.hooks.answers();
@@ -287,7 +287,7 @@ impl RolloutReconciler {
     }
 
     /// What each cluster last reported. A report is ignored if its name now resolves to a different cluster.
-    fn reports(&self, resolution: &Resolution) -> BTreeMap<String, ClusterReport> {
+    fn reports(&self, resolution: &Resolution, warnings: &BTreeMap<String, Note>) -> BTreeMap<String, ClusterReport> {
         let current = self
             .reconcilers
             .iter()
@@ -295,7 +295,10 @@ impl RolloutReconciler {
         let reports = current.map(|(name, reconciler)| {
             let mut report = reconciler.report();
             if let ClusterReport::Reconciled(observation) = &mut report {
-                observation.observed.warnings.extend(resolution.duplicates.get(name).cloned());
+                observation
+                    .observed
+                    .warnings
+                    .extend(resolution.duplicates.get(name).into_iter().chain(warnings.get(name)).cloned());
             }
             (name.clone(), report)
         });

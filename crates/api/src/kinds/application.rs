@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Condition, Destination, Opaque, Phase, RolloutBlock, RolloutSpec};
+use super::{Condition, Destination, Opaque, Phase, RolloutBlock, RolloutPolicy, RolloutSpec, delivery_name};
+use crate::object::Kind;
 
 /// The label by which a Rollout or a Flux object names the Application that it came from.
 pub const APPLICATION_LABEL: &str = "apps.kurator.dev/app-name";
@@ -77,6 +78,10 @@ pub struct SyncPolicy {
     /// The spec of a Flux HelmRelease, without the chart's `sourceRef` and `kubeConfig`, which tidegate sets. One is
     /// created for each selected cluster, unless `kustomization` is set too. `interval` defaults to `5m`.
     pub helm: Option<Opaque>,
+    /// Releases everything that `kustomization` or `helm` delivers wave by wave, as the Rollout `<name>-delivery`. Each
+    /// cluster is pinned to a revision of the source and of that block, which may be about 200 KB as JSON. With a
+    /// `rollout` too, both are released by the RolloutGroup `<name>`. Kurator's own Application CRD lacks this field.
+    pub in_waves: Option<RolloutPolicy>,
     /// Releases changes to one workload gradually. tidegate creates a Rollout from this block, and undoes direct edits
     /// of that Rollout's spec.
     pub rollout: Option<RolloutBlock>,
@@ -90,7 +95,13 @@ impl SyncPolicy {
 
     /// Whether it asks for Flux objects.
     pub fn delivers(&self) -> bool {
-        self.kustomization.is_some() || self.helm.is_some()
+        self.sync().is_some()
+    }
+
+    /// The kind of its Flux objects, and their spec as written.
+    pub fn sync(&self) -> Option<(Kind, &Opaque)> {
+        let kustomization = self.kustomization.as_ref().map(|spec| (Kind::Kustomization, spec));
+        kustomization.or(self.helm.as_ref().map(|spec| (Kind::HelmRelease, spec)))
     }
 }
 
@@ -105,11 +116,16 @@ impl ApplicationSpec {
         }
     }
 
-    /// The Rollouts that the Application called `application` asks for: policy index, name and spec.
-    pub fn rollouts<'a>(&'a self, application: &'a str) -> impl Iterator<Item = (usize, String, RolloutSpec)> + 'a {
-        self.sync_policies.iter().enumerate().filter_map(move |(index, policy)| {
-            let spec = RolloutSpec { destination: self.destination_of(policy), block: policy.rollout.clone()? };
-            Some((index, policy.name_at(application, index), spec))
+    /// The Rollouts that the Application called `application` asks for: the path of the block, the name and the spec.
+    pub fn rollouts<'a>(&'a self, application: &'a str) -> impl Iterator<Item = (String, String, RolloutSpec)> + 'a {
+        self.sync_policies.iter().enumerate().flat_map(move |(index, policy)| {
+            let (at, name) = (format!("spec.syncPolicies[{index}]"), policy.name_at(application, index));
+            let delivery =
+                self.delivery_rollout(&name, policy).map(|spec| (format!("{at}.inWaves"), delivery_name(&name), spec));
+            let workload = policy.rollout.clone().map(|block| {
+                (format!("{at}.rollout"), name, RolloutSpec { destination: self.destination_of(policy), block })
+            });
+            workload.into_iter().chain(delivery)
         })
     }
 }

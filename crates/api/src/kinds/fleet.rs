@@ -81,7 +81,7 @@ pub struct FleetSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = super::MAX_RECEIVERS))]
     pub notifications: Vec<super::Receiver>,
-    /// What to install in every cluster. Only Kyverno is installed; other plugins are reported as `NotActedOn`.
+    /// What to install through Flux. The storage, backup and network plugins are reported as `NotActedOn`.
     pub plugin: Option<Plugins>,
 }
 
@@ -94,7 +94,7 @@ pub struct ClusterReference {
     /// AttachedCluster, Kurator's Cluster and Cluster API's Cluster.
     pub name: Option<String>,
     /// `AttachedCluster`, which is the default, `Cluster`, or SIG Multicluster's `ClusterProfile`. Other kinds are
-    /// reported and skipped. tidegate never writes to the last two, so take one off the Fleet before you delete it.
+    /// reported and skipped. tidegate puts no finalizer on the last two, so take one off the Fleet before you delete it.
     pub kind: Option<String>,
     /// Must be the Fleet's own namespace, if given.
     pub namespace: Option<String>,
@@ -193,7 +193,8 @@ pub struct FleetStatus {
     pub lease: Option<String>,
     /// A field of Kurator's that tidegate doesn't fill in.
     pub credential_secret: Option<String>,
-    /// A field of Kurator's that tidegate doesn't fill in.
+    /// The addresses of the plugins, each in a list: `prometheus` in the members, `thanos` and `grafana` on the hub,
+    /// and `thanos-sidecar/<cluster>`.
     pub plugin_endpoints: Option<Opaque>,
 }
 

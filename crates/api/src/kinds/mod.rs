@@ -5,7 +5,6 @@
 #![expect(clippy::duplicated_attributes, reason = "printer columns repeat their type")]
 
 mod address;
-mod admission;
 mod alert;
 mod application;
 mod built_in;
@@ -18,6 +17,8 @@ mod fleet;
 mod gateway;
 mod group;
 mod hook;
+mod implicit;
+mod in_waves;
 mod message;
 mod metric;
 mod notification;
@@ -37,7 +38,6 @@ mod workload;
 
 pub use crate::object::Labels;
 pub use address::Address;
-pub use admission::*;
 pub use alert::*;
 pub use application::*;
 pub use built_in::{BuiltIn, Proxy};
@@ -50,6 +50,8 @@ pub use fleet::*;
 pub use gateway::*;
 pub use group::*;
 pub use hook::*;
+pub use implicit::*;
+pub use in_waves::*;
 pub use message::{Division, Message};
 pub use metric::*;
 pub use notification::*;

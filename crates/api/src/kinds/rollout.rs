@@ -138,14 +138,15 @@ pub struct WorkloadReference {
     /// `Deployment`, the default, `DaemonSet`, `StatefulSet`, or OpenKruise's `CloneSet` (`apps.kruise.io/v1alpha1`) or
     /// `StatefulSet` (`apps.kruise.io/v1beta1`). It can also be an admission policy:
     /// `ValidatingAdmissionPolicyBinding`, Kyverno's `ClusterPolicy` or `ValidatingPolicy`, or the kind of a Gatekeeper
-    /// constraint.
+    /// constraint. Cluster API's `Cluster` (`cluster.x-k8s.io/v1beta2`) releases each member's Kubernetes version. A
+    /// Rollout with `Kustomization` or `HelmRelease` is made by tidegate, for a sync policy's `inWaves` or a plugin.
     #[schemars(length(max = 63))]
     pub kind: Option<String>,
-    /// Its name.
+    /// Its name. With `Cluster` it is only a label, because each member has the Cluster of its own name.
     #[schemars(length(max = 253), pattern("^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub name: String,
     /// Defaults to the namespace of this object. For an admission policy it is where members keep the revisions, and
-    /// defaults to `tidegate-system`.
+    /// defaults to `tidegate-system`, as it does for a `Cluster`, where it is only the namespace of `job` metrics.
     #[schemars(length(max = 63), pattern("^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$"))]
     pub namespace: Option<String>,
 }

@@ -16,12 +16,19 @@ pub enum WorkloadKind {
     AdvancedStatefulSet,
     /// An admission policy of this kind.
     Policy(Kind),
+    Kustomization,
+    HelmRelease,
+    /// Cluster API's Cluster, whose Kubernetes version is released.
+    Cluster,
 }
 
 impl WorkloadKind {
-    /// All but the admission policies. Of two with the same name, a reference without an `apiVersion` means the first.
+    /// Of two with the same name, a reference without an `apiVersion` means the first.
     pub const WITH_PODS: &[WorkloadKind] =
         &[Self::Deployment, Self::DaemonSet, Self::StatefulSet, Self::CloneSet, Self::AdvancedStatefulSet];
+
+    /// Those that are on the hub, with one object for each member.
+    pub const ON_HUB: &[WorkloadKind] = &[Self::Kustomization, Self::HelmRelease, Self::Cluster];
 
     pub const fn kind(self) -> Kind {
         match self {
@@ -31,6 +38,9 @@ impl WorkloadKind {
             WorkloadKind::CloneSet => Kind::Extension(&CLONE_SET),
             WorkloadKind::AdvancedStatefulSet => Kind::Extension(&ADVANCED_STATEFUL_SET),
             WorkloadKind::Policy(kind) => kind,
+            WorkloadKind::Kustomization => Kind::Kustomization,
+            WorkloadKind::HelmRelease => Kind::HelmRelease,
+            WorkloadKind::Cluster => Kind::CapiCluster,
         }
     }
 
@@ -41,6 +51,7 @@ impl WorkloadKind {
             |one: &WorkloadKind| one.kind().name() == name && ["", one.kind().api_version()].contains(&api_version);
         Self::WITH_PODS
             .iter()
+            .chain(Self::ON_HUB)
             .copied()
             .find(is_named)
             .or_else(|| Kind::policy(api_version, kind).map(WorkloadKind::Policy))
@@ -62,6 +73,8 @@ mod tests {
             ("", "ClusterPolicy", Some(Policy(Kind::ClusterPolicy))),
             ("apps.kruise.io/v1alpha1", "", None),
             ("apps/v1", "CloneSet", None),
+            ("", "Cluster", Some(Cluster)),
+            ("cluster.kurator.dev/v1alpha1", "Cluster", None),
         ];
         for (api_version, kind, expected) in cases {
             assert_eq!(WorkloadKind::named(api_version, kind), expected, "{api_version} {kind}");

@@ -37,6 +37,7 @@ pub enum Kind {
     Extension(&'static KindInfo),
     Fleet,
     GitRepository,
+    HelmChart,
     HelmRelease,
     HelmRepository,
     Job,
@@ -128,6 +129,7 @@ impl Kind {
             Kind::Event => KindInfo::built_in("v1", "Event", "events"),
             Kind::Fleet => KindInfo::custom("fleet.kurator.dev/v1alpha1", "Fleet", "fleets"),
             Kind::GitRepository => KindInfo::custom("source.toolkit.fluxcd.io/v1", "GitRepository", "gitrepositories"),
+            Kind::HelmChart => KindInfo::custom("source.toolkit.fluxcd.io/v1", "HelmChart", "helmcharts"),
             Kind::HelmRelease => KindInfo::custom("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases"),
             Kind::HelmRepository => {
                 KindInfo::custom("source.toolkit.fluxcd.io/v1", "HelmRepository", "helmrepositories")

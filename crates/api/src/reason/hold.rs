@@ -32,6 +32,8 @@ pub enum HoldKind {
     WaitingForRollback,
     DependencyBehind,
     RequirementUnmet,
+    /// A warning about a cluster, which keeps its wave from starting. Several reasons have this kind.
+    ClusterWarning,
     /// Any other problem in the spec, the Fleet or a cluster.
     Problem,
 }
@@ -68,7 +70,9 @@ impl HoldKind {
         use HoldKind::*;
         match self {
             Approval | VersionSkew | WaveLost | CheckRemoved | AlertFiring | OutsideWindow | Frozen | Paused
-            | WorkloadPaused | Suspended | Failed | DependencyBehind | RequirementUnmet => WaitsFor::PersonOrDate,
+            | WorkloadPaused | Suspended | Failed | DependencyBehind | RequirementUnmet | ClusterWarning => {
+                WaitsFor::PersonOrDate
+            }
             GateClosed => WaitsFor::Gate,
             WaitingForHook | HookFailed | HookError => WaitsFor::Hook,
             WaveTooLarge | StatusTooLarge => WaitsFor::SmallerRollout,
@@ -84,7 +88,7 @@ impl HoldKind {
         match self {
             Approval | WaveLost | CheckRemoved | VersionSkew | AlertFiring | WaitingForChange | Unreachable
             | GateClosed | HookFailed | HookError | WaitingForHook | WaitingForRollouts | WaitingForRollback
-            | DependencyBehind | RequirementUnmet => Override::Promote,
+            | DependencyBehind | RequirementUnmet | ClusterWarning => Override::Promote,
             Paused | OutsideWindow | Preflight | PodsNotReady | WaveTooLarge | StatusTooLarge | SecretNotAllowed
             | ThresholdMissing | RateLimited | WaitingForGroup | Problem => Override::OnlyFull,
             Suspended | Frozen | Failed | WorkloadPaused => Override::Never,

@@ -135,6 +135,12 @@ reasons! {
     WaitingForAgent => Wait,
     /// An admission policy or its copy is not in effect yet. If this lasts, check Kyverno or Gatekeeper.
     PolicyNotReady => Wait,
+    /// Flux has yet to apply the revision that a cluster is pinned to, or to find it healthy.
+    WaitingForFlux => Wait,
+    /// Cluster API is replacing machines, or is about to. The message says what it waits for.
+    Upgrading => Wait,
+    /// After a step of an upgrade, Cluster API reports a fault, or a Node or a workload that was ready no longer is.
+    ClusterUnhealthy => Wait,
 
     /// Some of the wave's clusters don't have the change yet. They are skipped after `arrivalSeconds`, or on
     /// `promote`.
@@ -212,6 +218,14 @@ reasons! {
     /// An image has not succeeded in a Rollout that `requires` names, or has not run there for `soakSeconds`. Wait, or
     /// run `promote`.
     RequirementUnmet => Hold(HoldKind::RequirementUnmet),
+    /// A cluster of the next wave is getting a new Kubernetes version. Wait, or run `promote`.
+    ClusterUpgrading => Hold(HoldKind::ClusterWarning),
+    /// Something in a cluster calls an API that its new Kubernetes version removes. Update the caller. The API server
+    /// remembers the call until it restarts, so then run `promote`.
+    RemovedApiInUse => Hold(HoldKind::ClusterWarning),
+    /// A PodDisruptionBudget allows no eviction, so an upgrade could not drain its pods' nodes. Change the budget, add
+    /// pods, or run `promote`.
+    DrainBlocked => Hold(HoldKind::ClusterWarning),
 
     /// A metric was out of its range. The release fails when that has happened `checkFailedTimes` times in one cluster,
     /// or if the metric is failing at the timeout. Fix the change, or fix the metric and run `retry`.
@@ -231,6 +245,9 @@ reasons! {
     /// A cluster would refuse the change, for example by an admission policy or a quota. The message says why. Fix the
     /// change, or remove the cause and run `retry`.
     PreflightFailed => Failure,
+    /// Flux could not build or install the new revision, or its health checks or Helm tests failed. Push a fix, or run
+    /// `retry`.
+    RevisionFailed => Failure,
     /// At the timeout, the weights had never held for a whole check interval. Look for something else that rewrites
     /// the routes, then `retry`.
     Unsteady => Failure,
@@ -439,6 +456,12 @@ reasons! {
     PoliciesMoved => Problem,
     /// Flux would uninstall something from several clusters. Undo the change, or confirm it as the message says.
     RemovalNotConfirmed => Problem,
+    /// `inWaves` was removed while the latest revision had not passed, so the Flux object stays at the one that did.
+    /// Put `inWaves` back, or run the command in the message.
+    StillPinned => Problem,
+    /// tidegate can't hold this cluster's upgrades. It needs Cluster API 1.14 or later with the feature gate
+    /// `RuntimeSDK`, and a Cluster that has `spec.topology`, is not paused, and is listed in the Fleet as a Cluster.
+    UpgradeNotHeld => Problem,
 
     /// The spec has fields, plugins or cluster references that are accepted and have no effect. The message names them.
     NotActedOn => Warning,
@@ -553,6 +576,13 @@ reasons! {
     /// Kurator made Flux objects that tidegate has no use for, and leaves alone. Deleting one removes what it
     /// installed.
     Leftovers => Warning,
+    /// A cluster runs a Kubernetes version that has not passed, and it can't go back. Fix the cause, and run `retry`.
+    UpgradeHalted => Warning,
+    /// Something calls a deprecated API that the new Kubernetes version still has. Update the caller when you can.
+    DeprecatedApiInUse => Warning,
+    /// tidegate can't see Cluster API's controller on the hub, so check yourself that it has the feature gate
+    /// `RuntimeSDK`. Without that, it ignores the hold.
+    HoldUnconfirmed => Warning,
     /// A rollback has left promoted primaries as they are, because their change is forward-only, or one that depends
     /// on it is. Apply a fix, or run `undo --force`.
     ForwardOnly => Warning,

@@ -143,6 +143,8 @@ pub struct ObservedState {
     pub left: bool,
     /// Why a pod that is being waited for is not ready, if the pod reports a reason.
     pub pod_failure: Option<String>,
+    /// The controller that applies the new revision, such as Flux, has found that it doesn't work.
+    pub failure: Option<Note>,
     pub waiting: Option<Note>,
     pub problem: Option<Note>,
     pub warnings: Vec<Note>,

@@ -1,10 +1,13 @@
 //! Checks on a rollout whose workload is an admission policy.
 
 use super::{Findings, Severity};
-use crate::kinds::{Message, RolloutBlock, RoutingProvider};
+use crate::{
+    kinds::{Message, RolloutBlock, RoutingProvider},
+    object::Kind,
+};
 
 pub fn check(found: &mut Findings, at: &str, block: &RolloutBlock) {
-    if !block.workload.is_cluster_scoped() {
+    if !block.workload.resolved_kind().is_some_and(Kind::is_policy) {
         return;
     }
     let policy = &block.rollout_policy;

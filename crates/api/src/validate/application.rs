@@ -4,17 +4,45 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Extensions, Finding, Findings, Severity, is_object_name, rollout};
+use super::{Extensions, Finding, Findings, Severity, at_written_field, is_object_name, rollout};
 use crate::{
-    kinds::{ApplicationSpec, ClusterSelector, Destination, FleetSpec, Opaque, Source, SyncPolicy},
-    object::json::text,
+    kinds::{
+        ApplicationSpec, ClusterSelector, Destination, FleetSpec, Opaque, RolloutPolicy, RolloutSpec, Source,
+        SyncPolicy, WorkloadKind, delivery_name,
+    },
+    object::{
+        Kind,
+        json::{items, text},
+    },
 };
 
 /// Checks an Application called `name`, with its rollout blocks.
 pub fn application(name: &str, spec: &ApplicationSpec, extensions: &Extensions) -> Vec<Finding> {
     let mut found = Findings(delivery(name, spec));
-    for (index, _, rollout_spec) in spec.rollouts(name) {
-        found.0.extend(rollout(&format!("spec.syncPolicies[{index}].rollout"), &rollout_spec.block, extensions));
+    for (at, _, rollout_spec) in spec.rollouts(name) {
+        found.0.extend(rollout(&at, &rollout_spec.block, extensions).into_iter().map(at_written_field));
+    }
+    for (index, policy) in spec.sync_policies.iter().enumerate() {
+        let at = format!("spec.syncPolicies[{index}]");
+        let kind = policy.rollout.as_ref().and_then(|block| block.workload.workload_kind());
+        if matches!(kind, Some(WorkloadKind::Kustomization | WorkloadKind::HelmRelease)) {
+            let message = "names a Flux object; to release what the policy delivers, use the policy's `inWaves`";
+            found.add(Severity::Invalid, format!("{at}.rollout.workload.kind"), message);
+        }
+        // A wave is compared by the clusters that it takes.
+        let clusters = |policy: &RolloutPolicy| {
+            let waves = policy.waves.iter().enumerate();
+            Vec::from_iter(waves.map(|(at, wave)| (wave.name_at(at), wave.cluster_selector.clone(), wave.percent)))
+        };
+        if let (Some(delivery), Some(block)) = (&policy.in_waves, &policy.rollout)
+            && let [own, other] = [delivery, &block.rollout_policy].map(clusters)
+            && !own.is_empty()
+            && !other.is_empty()
+            && own != other
+        {
+            let message = "differ from those of the policy's rollout, which moves with them; remove one of the lists";
+            found.add(Severity::Invalid, format!("{at}.inWaves.waves"), message);
+        }
     }
     found.0
 }
@@ -44,6 +72,13 @@ pub fn delivery(application: &str, spec: &ApplicationSpec) -> Vec<Finding> {
         if policy.delivers() && !has_fleet(policy) && spec.sync_policies.iter().any(has_fleet) {
             let message = "names no fleet while other policies do, so it is delivered to the hub itself; name one";
             found.add(Severity::Invalid, format!("{at}.destination"), message);
+        }
+        if policy.in_waves.is_some() {
+            if !is_object_name(&delivery_name(&name)) || !names.insert(delivery_name(&name)) {
+                let message = format!("can't have the Rollout {:?}; give it another name", delivery_name(&name));
+                found.add(Severity::Invalid, format!("{at}.name"), message);
+            }
+            in_waves(&mut found, &at, policy, spec.source.as_ref());
         }
         sync(&mut found, &at, policy, spec.source.as_ref());
     }
@@ -112,6 +147,17 @@ fn sync(found: &mut Findings, at: &str, policy: &SyncPolicy, source: Option<&Sou
     }
 }
 
+fn in_waves(found: &mut Findings, at: &str, policy: &SyncPolicy, source: Option<&Source>) {
+    let at = format!("{at}.inWaves");
+    let git = source.and_then(|source| source.git_repository.as_ref());
+    if !policy.delivers() {
+        found.add(Severity::Invalid, at, "has nothing to release; add `kustomization` or `helm`, or remove it");
+    } else if git.is_some_and(|spec| !items(field(spec, &["include"])).is_empty()) {
+        let message = "can't pin what spec.source.gitRepository.include brings; use submodules, or an OCI artifact";
+        found.add(Severity::Invalid, at, message);
+    }
+}
+
 fn destination(found: &mut Findings, at: &str, destination: Option<&Destination>) {
     selector(found, &format!("{at}.destination"), destination.and_then(|one| one.cluster_selector.as_ref()));
 }
@@ -126,10 +172,22 @@ pub(super) fn selector(found: &mut Findings, at: &str, selector: Option<&Cluster
 }
 
 /// Checks a Fleet in `namespace`.
-pub fn fleet(namespace: &str, spec: &FleetSpec) -> Vec<Finding> {
+pub fn fleet(namespace: &str, spec: &FleetSpec, extensions: &Extensions) -> Vec<Finding> {
     let mut found = Findings::default();
     if let Some(plugins) = &spec.plugin {
         found.not_acted_on("spec.plugin", &Vec::from_iter(plugins.others.keys().map(|name| (name.as_str(), true))));
+        let (metric, grafana) =
+            (plugins.metric.clone().unwrap_or_default(), plugins.grafana.clone().unwrap_or_default());
+        let (prometheus, thanos) = (metric.prometheus.unwrap_or_default(), metric.thanos.unwrap_or_default());
+        let unused = [
+            ("metric.prometheus.chart", prometheus.settings.is_for_bitnami()),
+            ("metric.thanos.chart", thanos.settings.is_for_bitnami()),
+            ("metric.thanos.objectStoreConfig", thanos.object_store_config.is_some()),
+            ("grafana.chart", grafana.settings.is_for_bitnami()),
+        ];
+        found.not_acted_on("spec.plugin", &unused);
+        let block = RolloutSpec::for_delivery(Kind::HelmRelease, "plugin", None, None, plugins.waves()).block;
+        found.0.extend(rollout("spec.plugin.inWaves", &block, extensions).into_iter().map(at_written_field));
         let flagger = plugins.flagger.clone().unwrap_or_default();
         let asked = |key| !matches!(field(&flagger, &[key]), Value::Null | Value::Bool(false));
         found.not_acted_on("spec.plugin.flagger", &["config", "publicTestloader"].map(|key| (key, asked(key))));
@@ -152,6 +210,7 @@ mod tests {
     fn each_mistake_in_what_to_deliver_is_found_at_its_field() {
         let git = json!({"gitRepository": {"url": "https://git.example/shop"}});
         let charts = json!({"helmRepository": {"url": "oci://charts.example"}});
+        let including = json!({"gitRepository": {"url": "https://git.example/shop", "include": [{"toPath": "a"}]}});
         let empty_in = json!({"matchExpressions": [{"key": "ring", "operator": "In"}]});
         let cases = [
             (json!(null), json!([{"kustomization": {}}]), "[0].kustomization has nothing to deliver"),
@@ -161,6 +220,18 @@ mod tests {
             (git.clone(), json!([{"name": "a_b", "kustomization": {}}]), "[0].name names Flux objects"),
             (git.clone(), json!([{"name": "Shop-1", "kustomization": {}}, {"kustomization": {}}]), "[1].name repeats"),
             (git.clone(), json!([{"destination": {"fleet": "a"}}, {"kustomization": {}}]), "to the hub itself"),
+            (git.clone(), json!([{"inWaves": {}}]), "[0].inWaves has nothing to release"),
+            (including, json!([{"kustomization": {}, "inWaves": {}}]), "can't pin"),
+            (
+                git.clone(),
+                json!([{"kustomization": {}, "inWaves": {"waves": [{"name": "a"}, {"name": "a"}]}}]),
+                "[0].inWaves.waves[1].name repeats",
+            ),
+            (
+                git.clone(),
+                json!([{"name": "a-delivery", "kustomization": {}}, {"name": "a", "kustomization": {}, "inWaves": {}}]),
+                "[1].name can't have the Rollout",
+            ),
             (git, json!([{"destination": {"fleet": "a", "clusterSelector": empty_in}}]), "matchExpressions[0].values"),
         ];
         for (source, policies, expected) in cases {

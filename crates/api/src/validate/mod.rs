@@ -8,6 +8,7 @@ mod compare;
 mod group;
 mod hook;
 mod metric;
+mod on_hub;
 mod provider;
 mod request_metrics;
 pub mod requests;
@@ -102,12 +103,18 @@ pub fn rollout(at: &str, block: &RolloutBlock, extensions: &Extensions) -> Vec<F
     if block.rollout_policy.uses_templates() {
         return Vec::new();
     }
-    let (mut found, audited) = (Findings::default(), block.audited());
-    let block = audited.as_ref().unwrap_or(block);
+    let (mut found, implied) = (Findings::default(), block.with_implicit_settings());
+    let block = implied.as_ref().unwrap_or(block);
     hook::check(&mut found, at, block, extensions);
     workload::check(&mut found, at, block, extensions);
 
     let (at, policy) = (format!("{at}.rolloutPolicy"), &block.rollout_policy);
+    let is_unchecked = policy.compare().is_none() && policy.metrics().is_empty() && !policy.skips_analysis();
+    // Flux and Cluster API check the health of what they change.
+    if is_unchecked && !block.workload.is_on_hub() {
+        let message = Message::new("is empty, so steps pass on time alone", "add a metric, or `compare: {}`");
+        found.add(Severity::Advice, format!("{at}.trafficAnalysis.metrics"), message);
+    }
     let router = (extensions.router)(block.traffic_routing_provider);
     routing::check(&mut found, &at, block, router);
     request_metrics::check(&mut found, &format!("{at}.trafficAnalysis"), policy, router);
@@ -117,6 +124,11 @@ pub fn rollout(at: &str, block: &RolloutBlock, extensions: &Extensions) -> Vec<F
     windows(&mut found, &at, &policy.windows);
     waves(&mut found, &at, &policy.waves);
     found.0
+}
+
+/// Corrects the path of a finding about a delivery's Rollout. `inWaves` is that Rollout's `rolloutPolicy`.
+pub fn at_written_field(finding: Finding) -> Finding {
+    Finding { field: finding.field.replace(".inWaves.rolloutPolicy", ".inWaves"), ..finding }
 }
 
 /// The part of [`rollout`] that checks whether the workload, its Service and its router suit each other.
@@ -138,9 +150,6 @@ pub fn one_of(names: &[impl AsRef<str>]) -> String {
 fn analysis(found: &mut Findings, at: &str, policy: &RolloutPolicy) {
     if let Some(settings) = policy.compare() {
         compare::check(found, &format!("{at}.compare"), settings, policy);
-    } else if policy.metrics().is_empty() && !policy.skips_analysis() {
-        let message = Message::new("is empty, so steps pass on time alone", "add a metric, or `compare: {}`");
-        found.add(Severity::Advice, format!("{at}.metrics"), message);
     }
     for (index, one) in policy.metrics().iter().enumerate() {
         metric::check(found, &format!("{at}.metrics[{index}]"), one);

@@ -10,8 +10,11 @@ use crate::{
 
 pub fn check(found: &mut Findings, at: &str, block: &RolloutBlock, extensions: &Extensions) {
     if block.workload.resolved_kind().is_none() {
-        let message = Message::new("is not supported", format!("use {}, or an admission policy", supported_kinds()));
-        found.add(Severity::Unsupported, format!("{at}.workload.kind"), message);
+        let remedy = format!("use {}, a cluster.x-k8s.io/v1beta2 Cluster, or an admission policy", supported_kinds());
+        found.add(Severity::Unsupported, format!("{at}.workload.kind"), Message::new("is not supported", remedy));
+    }
+    if block.workload.is_on_hub() {
+        return super::on_hub::check(found, at, block);
     }
     if is_in_place(block) {
         batches::check(found, at, block, extensions);

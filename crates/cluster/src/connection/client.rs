@@ -177,6 +177,16 @@ impl Client {
         timeout(DEADLINE, call).await.unwrap_or(Err(Error::Timeout(DEADLINE)))
     }
 
+    /// The lines of the API server's `/metrics` that are series of the metric `name`.
+    pub async fn server_metric(&self, name: &str) -> Result<Vec<String>, Error> {
+        let call = async {
+            Client::accepted_body(self.open(Method::GET, "/metrics", "text/plain", &Value::Null).await?).await
+        };
+        let body = timeout(DEADLINE, call).await.unwrap_or(Err(Error::Timeout(DEADLINE)))?;
+        let prefix = format!("{name}{{");
+        Ok(String::from_utf8_lossy(&body).lines().filter(|line| line.starts_with(&prefix)).map(Into::into).collect())
+    }
+
     pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Object>, Error> {
         self.get_since(kind, namespace, name, 0).await
     }
@@ -238,6 +248,14 @@ impl Client {
         let mut patch = json::merge_patch(before, after);
         json::set(&mut patch, &["metadata", "resourceVersion"], before.version().into());
         self.patch(kind, before, part, &patch).await
+    }
+
+    /// Replaces an object whole, unless it has changed since its version. A merge patch can't carry a null.
+    pub async fn replace(&self, kind: Kind, object: &Object) -> Result<Object, Error> {
+        let path = format!("{}/{}", kind.path(object.namespace()), object.name());
+        self.call(Method::PUT, &format!("{path}?fieldManager={MANAGER}&fieldValidation=Strict"), object)
+            .await
+            .map(Object)
     }
 
     /// Returns the object as the write left it, unless the write was a delete.

@@ -27,7 +27,7 @@ use tidegate_api::{
     object::{Kind, Object},
     state::{Identity, Priority},
 };
-use tidegate_reconcile::context::Write;
+use tidegate_reconcile::context::{Action, Write};
 
 /// Every cluster serves these kinds and every member's role grants them, so a failure to watch one marks the whole
 /// cluster as down. A failure to watch any other kind affects only the readers of that kind.
@@ -279,6 +279,13 @@ impl Cluster {
         let result = self.client().write(write).await;
         let stored = result.as_ref().ok().cloned().flatten();
         self.record_result(write.kind, write.object(), result, asker).await.map(|()| stored)
+    }
+
+    /// Like [`Cluster::write`], but an update sends the whole object.
+    pub async fn write_whole(&self, write: &Write, asker: &Arc<Signal>) -> Result<(), Error> {
+        let Action::Update { after, .. } = &write.action else { return self.write(write, asker).await };
+        let result = self.client().replace(write.kind, after).await;
+        self.record_result(write.kind, after, result.map(Some), asker).await
     }
 
     /// Saves an object's status, unless the object has changed. Returns its new version.

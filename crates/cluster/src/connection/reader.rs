@@ -33,6 +33,7 @@ use tidegate_reconcile::context::{
 enum PendingRequest {
     Fetch(Kind, Key),
     List { kind: Kind, namespace: String, selector: String },
+    ServerMetric(&'static str),
     DryRunCreate(Kind, String),
     DryRunPatch(Kind, Key, String),
 }
@@ -109,6 +110,7 @@ impl<'a> Reader<'a> {
                 let query = encode(&[("labelSelector", selector), ("limit", &POD_SAMPLE.to_string())]);
                 client.call(Method::GET, &format!("{}?{query}", kind.path(namespace)), &Value::Null).await
             }
+            PendingRequest::ServerMetric(name) => client.server_metric(name).await.map(Value::from),
             PendingRequest::DryRunCreate(kind, text) => {
                 refusal(client.create(*kind, &Object(serde_json::from_str(text).unwrap_or_default()), true).await)
             }
@@ -299,6 +301,11 @@ impl ClusterReader for Reader<'_> {
     fn labelled(&self, kind: Kind, selector: &'static str) -> CacheResult<Vec<String>> {
         let id = (kind, Side::Labelled(selector));
         self.read_all(id, Interest::Labelled(id), |store| store.items("").map(|(key, _)| key.to_string()).collect())
+    }
+
+    fn server_metric(&self, name: &'static str) -> CacheResult<Vec<String>> {
+        let lines = self.ask(PendingRequest::ServerMetric(name), || "read the API server's /metrics".into())?;
+        Ok(json::items(lines).iter().map(|line| json::text(line).into()).collect())
     }
 
     fn admit(&self, kind: Kind, live: Option<&Object>, object: &Object) -> CacheResult<Result<Object, String>> {

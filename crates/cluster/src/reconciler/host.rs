@@ -15,6 +15,9 @@ pub trait Host: Judge {
     /// when either changes.
     fn connect(&self, cluster: &str, signal: &Arc<Signal>) -> (Connection, Option<Arc<Cluster>>);
 
+    /// The connection to the hub.
+    fn hub(&self) -> Arc<Cluster>;
+
     /// Whether this replica is the leader. Only the leader writes.
     fn is_leader(&self) -> bool;
 

@@ -4,6 +4,7 @@
 //! performs the writes, and publishes a [`ClusterReport`].
 
 mod host;
+mod on_hub;
 
 use std::{
     ops::ControlFlow::{self, Break, Continue},
@@ -221,6 +222,9 @@ impl Worker {
         assignments: &watch::Receiver<Assignment>,
     ) -> Next {
         let (connection, karmada_api) = self.host.connect(&self.cluster, &self.signal);
+        if assignment.spec.block.workload.is_on_hub() {
+            return Box::pin(self.reconcile_on_hub(assignment, connection)).await;
+        }
         self.renewal = match &connection {
             Connection::Open(cluster) if assignment.desired.canary.is_some() => {
                 let namespace = assignment.spec.block.workload.namespace_or(self.host.rollout().0);

@@ -142,6 +142,10 @@ pub trait ClusterReader {
     }
     /// The objects that match a label selector, each as `namespace/name`. Only those are watched.
     fn labelled(&self, kind: Kind, selector: &'static str) -> CacheResult<Vec<String>>;
+    /// The series of one of the API server's own metrics, as lines of text. This makes an API request.
+    fn server_metric(&self, name: &'static str) -> CacheResult<Vec<String>> {
+        Err(CacheMiss::Failed(ReadError::other(format!("this reader can't read the metric {name}"))))
+    }
     /// Does a dry run, and returns the object that the cluster would store, or why it would refuse. The dry run updates
     /// `live` to `object` if `live` is given, and otherwise creates `object`.
     fn admit(&self, kind: Kind, live: Option<&Object>, object: &Object) -> CacheResult<Result<Object, String>>;

@@ -35,18 +35,14 @@ impl<'a> Renderer<'a> {
             // Kurator's schema has these, and Flux has dropped them.
             ["gitImplementation", "accessFrom"].iter().for_each(|field| spec.set(&[field], Value::Null));
         }
-        let names = [(); 2].map(|()| self.application.name().to_owned());
-        Wanted { kind, names, part: "source".into(), cluster: None, labels: self.labels(), spec: spec.0 }
+        Wanted::new(kind, self.application.name(), "source", self.labels(), spec.0)
     }
 
     /// The policy's Kustomization or HelmRelease for one cluster, if the policy has either. `can_ignore` is true if
     /// Kustomizations have `spec.ignore`.
     pub fn sync(&self, name: &str, policy: &SyncPolicy, target: &Target, can_ignore: bool) -> Option<Wanted> {
         let reference = json!({"kind": self.source.0.name(), "name": self.application.name()});
-        let (kind, mut spec) = match (&policy.kustomization, &policy.helm) {
-            (Some(spec), _) => (Kind::Kustomization, with_interval(spec)),
-            (None, helm) => (Kind::HelmRelease, with_interval(helm.as_ref()?)),
-        };
+        let (kind, mut spec) = policy.sync().map(|(kind, spec)| (kind, with_interval(spec)))?;
         ["sourceRef", "chartRef"].iter().for_each(|field| spec.set(&[field], Value::Null));
         match (kind, self.source.0) {
             (Kind::Kustomization, _) => {
@@ -66,7 +62,7 @@ impl<'a> Renderer<'a> {
         }
         let names = sync_names(name, target.member.as_ref().map(|(kind, _)| (*kind, target.name.as_str())));
         let cluster = Some(target.name.clone());
-        Some(Wanted { kind, names, part: name.into(), cluster, labels: self.labels(), spec: spec.0 })
+        Some(Wanted { names, cluster, ..Wanted::new(kind, name, name, self.labels(), spec.0) })
     }
 
     fn labels(&self) -> Labels {

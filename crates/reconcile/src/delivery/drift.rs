@@ -74,7 +74,7 @@ fn for_helm(block: &RolloutBlock, namespace: &str) -> Vec<Value> {
                 rules.push(rule(any(Kind::Autoscaler), &["/spec/scaleTargetRef/name", "/spec/behavior"]));
                 rules.push(rule(any(Kind::ScaledObject), &scaled));
             }
-            Strategy::Cloned(_) | Strategy::Audited => {}
+            Strategy::Cloned(_) | Strategy::Audited | Strategy::OnHub => {}
         }
     }
     rules.extend([

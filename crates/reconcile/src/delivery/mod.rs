@@ -10,10 +10,12 @@ mod confirmation;
 pub mod copied_secrets;
 mod drift;
 pub mod injection;
+pub mod pinning;
 mod plan;
 pub mod plugins;
 pub mod progress;
 mod removal;
+pub mod revision;
 #[cfg(test)]
 mod tests;
 
@@ -90,7 +92,18 @@ pub struct Wanted {
     pub part: String,
     pub cluster: Option<String>,
     labels: Labels,
+    annotations: Labels,
     spec: Value,
+    /// Set for a sync that is pinned to a revision. `spec` is then what the latest revision is made from.
+    pub in_waves: Option<pinning::InWaves>,
+}
+
+impl Wanted {
+    /// An object that has one name, and is for no cluster in particular.
+    fn new(kind: Kind, name: &str, part: &str, labels: Labels, spec: Value) -> Wanted {
+        let (names, annotations) = ([name.into(), name.into()], Labels::new());
+        Wanted { kind, names, part: part.into(), cluster: None, labels, annotations, spec, in_waves: None }
+    }
 }
 
 /// The Application or Fleet that Flux objects are for.

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     CLUSTER, Guards, OWNER, Owner, PART, SOURCE_KINDS, SYNC_KINDS, Wanted, cluster_of, confirmation,
+    pinning::{self, Pins},
     progress::{self, DeliveryState, Progress},
     removal,
 };
-use crate::context::{CacheMiss, CacheResult, ClusterReader, Purpose, Write};
+use crate::context::{Action, CacheMiss, CacheResult, ClusterReader, Purpose, REVISION, Write};
 use tidegate_api::{
     Note, Reason,
     object::{
@@ -55,6 +56,17 @@ pub struct Item {
     pub progress: Progress,
 }
 
+impl Item {
+    /// Whether it only stores or finds a revision, for a delivery that moves in waves.
+    pub fn is_for_pinning(&self) -> bool {
+        let is_pinned = self.live.as_ref().is_some_and(|live| live.annotation(REVISION).is_some());
+        self.kind == Kind::HelmChart || (SOURCE_KINDS.contains(&self.kind) && is_pinned)
+    }
+}
+
+/// The objects that tidegate or Kurator has made for an owner.
+pub(super) type Found = BTreeMap<(Kind, String), Shared>;
+
 #[derive(Debug, Default)]
 pub struct Plan {
     /// Each write is safe by itself. An update holds the whole object.
@@ -93,8 +105,18 @@ pub fn plan(reader: &dyn ClusterReader, request: &Request) -> CacheResult<Plan> 
     let (owner, mut plan) = (&request.owner, Plan::default());
     let mut found = find(reader, request)?;
     let mut claimed = BTreeSet::new();
+    let mut pins = Pins::new(request, &found);
     for wanted in &request.wanted {
-        let item = place(reader, request, wanted, &found, &claimed, &mut plan)?;
+        let item = place(reader, request, wanted, &found, &claimed, &mut pins, &mut plan)?;
+        claimed.insert((item.kind, item.name.clone()));
+        plan.items.push(item);
+    }
+    for wanted in pins.wanted() {
+        let mut item = place(reader, request, &wanted, &found, &claimed, &mut pins, &mut plan)?;
+        // A revision that can't be fetched any more matters only to a sync or a release, and those report it.
+        if item.live.is_some() && item.kind != Kind::HelmChart {
+            item.progress = Progress::new(DeliveryState::Done, Reason::Delivered, "");
+        }
         claimed.insert((item.kind, item.name.clone()));
         plan.items.push(item);
     }
@@ -117,8 +139,7 @@ pub fn plan(reader: &dyn ClusterReader, request: &Request) -> CacheResult<Plan> 
     Ok(plan)
 }
 
-/// The objects that tidegate or Kurator has made for the owner.
-fn find(reader: &dyn ClusterReader, request: &Request) -> CacheResult<BTreeMap<(Kind, String), Shared>> {
+fn find(reader: &dyn ClusterReader, request: &Request) -> CacheResult<Found> {
     let (owner, namespace) = (&request.owner, request.owner.object.namespace());
     let candidates = |kind: Kind| -> CacheResult<Vec<Shared>> {
         let Some(known) = &request.known else { return reader.mentioning(kind, owner.object.name()) };
@@ -128,7 +149,8 @@ fn find(reader: &dyn ClusterReader, request: &Request) -> CacheResult<BTreeMap<(
         names.into_iter().filter_map(|name| reader.get(kind, namespace, name).transpose()).collect()
     };
     // Start the reads of all kinds before returning on a cache miss, so that their watches start together.
-    let reads = Vec::from_iter(SOURCE_KINDS.iter().chain(&SYNC_KINDS).map(|&kind| (kind, candidates(kind))));
+    let kinds = SOURCE_KINDS.into_iter().chain(SYNC_KINDS).chain([Kind::HelmChart]);
+    let reads = Vec::from_iter(kinds.map(|kind| (kind, candidates(kind))));
     let mut found = BTreeMap::new();
     for (kind, read) in reads {
         let needed = request.known.is_some()
@@ -151,8 +173,9 @@ fn place(
     reader: &dyn ClusterReader,
     request: &Request,
     wanted: &Wanted,
-    found: &BTreeMap<(Kind, String), Shared>,
+    found: &Found,
     claimed: &BTreeSet<(Kind, String)>,
+    pins: &mut Pins,
     plan: &mut Plan,
 ) -> CacheResult<Item> {
     let owner = &request.owner;
@@ -173,19 +196,11 @@ fn place(
         );
         return Ok(item(first, None, Progress::new(DeliveryState::Unserved, Reason::FluxMissing, message)));
     }
-    let is_for_it = |live: &Shared| match owner.has(live) {
-        true => {
-            live.annotation(PART).is_some_and(|part| part.eq_ignore_ascii_case(&wanted.part))
-                && cluster_of(live) == wanted.cluster.as_deref()
-        }
-        // If truncation gave several clusters one name, Kurator's object belongs to the cluster that it last pointed
-        // at.
-        false => first == second || live["spec"]["kubeConfig"] == wanted.spec["kubeConfig"],
-    };
     // An object keeps its name even if the preferred name becomes free, because renaming means deleting it.
     let names = || [second, first].into_iter().filter(|name| !claimed.contains(&(kind, name.to_string())));
-    let mut chosen =
-        names().find_map(|name| Some((name, Some(found.get(&(kind, name.clone())).filter(|live| is_for_it(live))?))));
+    let mut chosen = names().find_map(|name| {
+        Some((name, Some(found.get(&(kind, name.clone())).filter(|live| is_for(owner, wanted, live))?)))
+    });
     for name in names().rev() {
         if chosen.is_none() && !reader.exists(kind, namespace, name)? {
             chosen = Some((name, None));
@@ -215,17 +230,28 @@ fn place(
         _ if plan.items.iter().any(|one| source == (one.kind.name(), &*one.name) && is_foreign(one)) => {
             waiting("waits for its source")
         }
-        _ => match (write(owner, wanted, name, live), live) {
-            (None, Some(live)) => progress::of(kind, live),
-            (Some(write), Some(live)) if removal::is_moved(kind, live, &wanted.spec) => {
-                plan.moves.push((plan.items.len(), write));
-                return Ok(item(name, Some(live.clone()), waiting("is being written")));
+        Some(live) if let Some(held) = pinning::still_pinned(kind, live).filter(|_| wanted.in_waves.is_none()) => held,
+        Some(live) if !is_written(owner, wanted, live) && SOURCE_KINDS.contains(&kind) && pins.holds(wanted) => {
+            waiting("is edited once its syncs are pinned")
+        }
+        _ => {
+            let planned = match &wanted.in_waves {
+                Some(waves) => pins.write(wanted, waves, name, live),
+                None => Ok(write(owner, wanted, name, live)),
+            };
+            match (planned, live) {
+                (Err(why), _) => waiting(why),
+                (Ok(None), Some(live)) => progress::of(kind, live),
+                (Ok(Some(write)), Some(live)) if is_move(wanted, live, &write) => {
+                    plan.moves.push((plan.items.len(), write));
+                    return Ok(item(name, Some(live.clone()), waiting("is being written")));
+                }
+                (Ok(write), _) => {
+                    plan.writes.extend(write);
+                    waiting("is being written")
+                }
             }
-            (write, _) => {
-                plan.writes.extend(write);
-                waiting("is being written")
-            }
-        },
+        }
     };
     // When a sync is wanted again, remove its mark, so that an old delay or confirmation can't apply to a later
     // removal.
@@ -238,28 +264,78 @@ fn place(
     Ok(item(name, live.cloned(), progress))
 }
 
+/// Whether `live`, which has one of its names, is the object of `wanted`.
+fn is_for(owner: &Owner, wanted: &Wanted, live: &Object) -> bool {
+    match owner.has(live) {
+        true => {
+            live.annotation(PART).is_some_and(|part| part.eq_ignore_ascii_case(&wanted.part))
+                && cluster_of(live) == wanted.cluster.as_deref()
+        }
+        // If truncation gave several clusters one name, Kurator's object belongs to the cluster that it last pointed
+        // at.
+        false => wanted.names[0] == wanted.names[1] || live["spec"]["kubeConfig"] == wanted.spec["kubeConfig"],
+    }
+}
+
+pub(super) fn existing<'a>(request: &Request, found: &'a Found, wanted: &Wanted) -> Option<&'a Shared> {
+    let mut named = wanted.names.iter().filter_map(|name| found.get(&(wanted.kind, name.clone())));
+    named.find(|live| is_for(&request.owner, wanted, live) && !live.is_deleting())
+}
+
+/// Whether `write` leads Flux to uninstall what `live` has installed. For a pinned sync, that is the write that makes
+/// such a revision the latest.
+fn is_move(wanted: &Wanted, live: &Object, write: &Write) -> bool {
+    let Action::Update { after, .. } = &write.action else { return false };
+    let takes_effect =
+        wanted.in_waves.is_none() || after.annotation(pinning::LATEST) != live.annotation(pinning::LATEST);
+    takes_effect && removal::is_moved(wanted.kind, live, &wanted.spec)
+}
+
+/// The spec is hashed as text, because a null in a chart's values is significant.
+fn written(owner: &Owner, wanted: &Wanted) -> String {
+    digest(&json!([wanted.spec.to_string(), wanted.labels, owner.references(wanted.kind)]))
+}
+
+/// Whether `live` has been written for `wanted`, and still has its spec.
+pub(super) fn is_written(owner: &Owner, wanted: &Wanted, live: &Object) -> bool {
+    live.annotation(WRITTEN) == Some(&written(owner, wanted)) && covers(&live["spec"], &wanted.spec)
+}
+
 fn write(owner: &Owner, wanted: &Wanted, name: &str, live: Option<&Shared>) -> Option<Write> {
-    // The spec is hashed as text, because a null in a chart's values is significant. Owner references are not restored
-    // if nothing else has changed, because removing them is how the garbage collector orphans an object.
-    let references = owner.references(wanted.kind);
-    let written = digest(&json!([wanted.spec.to_string(), wanted.labels, references]));
-    if live.is_some_and(|live| live.annotation(WRITTEN) == Some(&written) && covers(&live["spec"], &wanted.spec)) {
+    // Owner references are not restored if nothing else has changed, because removing them is how the garbage collector
+    // orphans an object.
+    if live.is_some_and(|live| is_written(owner, wanted, live)) {
         return None;
     }
+    let mut object = draft(owner, wanted, name, live);
+    if SYNC_KINDS.contains(&wanted.kind) {
+        pinning::forget(&mut object);
+    }
+    set_spec(&mut object, wanted.spec.clone(), written(owner, wanted));
+    Write::ensure(wanted.kind, live, object, Purpose::WriteFluxObject)
+}
+
+/// `live`, or a new object, with the metadata of `wanted`.
+pub(super) fn draft(owner: &Owner, wanted: &Wanted, name: &str, live: Option<&Shared>) -> Object {
     let mut object =
         live.map_or_else(|| Object::new(wanted.kind, owner.object.namespace(), name), |live| Object::clone(live));
-    let by_hand = progress::is_suspended(&object) && object.annotation(SUSPENDED).is_none();
-    object.set(&["spec"], wanted.spec.clone());
-    if by_hand && wanted.spec["suspend"].is_null() {
-        object.set(&["spec", "suspend"], true);
-    }
-    object.set(&["metadata", "ownerReferences"], references);
+    object.set(&["metadata", "ownerReferences"], owner.references(wanted.kind));
     wanted.labels.iter().for_each(|(key, value)| object.set(&["metadata", "labels", key], value.as_str()));
+    wanted.annotations.iter().for_each(|(key, value)| object.annotate(key, Some(value)));
     object.annotate(OWNER, Some(owner.mark()));
     object.annotate(PART, Some(&wanted.part));
     object.annotate(CLUSTER, wanted.cluster.as_ref());
-    object.annotate(WRITTEN, Some(written));
     object.unannotate(confirmation::MARK);
-    object.annotate(SUSPENDED, (wanted.spec["suspend"] == true).then_some(true));
-    Write::ensure(wanted.kind, live, object, Purpose::WriteFluxObject)
+    object
+}
+
+/// Replaces the spec, except for a `suspend` that someone has set by hand. `written` identifies the new spec.
+pub(super) fn set_spec(object: &mut Object, spec: Value, written: String) {
+    let by_hand = progress::is_suspended(object) && object.annotation(SUSPENDED).is_none() && spec["suspend"].is_null();
+    object.annotate(SUSPENDED, (spec["suspend"] == true).then_some(true));
+    object.annotate(WRITTEN, Some(written));
+    object.set(&["spec"], spec);
+    if by_hand {
+        object.set(&["spec", "suspend"], true);
+    }
 }

@@ -37,7 +37,7 @@ impl Progress {
 }
 
 /// Whether the `Ready` condition is about the spec as it is now.
-fn is_current(live: &Object) -> bool {
+pub fn is_current(live: &Object) -> bool {
     let seen = [&condition(&live["status"], "Ready")["observedGeneration"], &live["status"]["observedGeneration"]];
     seen.into_iter().find_map(|one| one.as_i64().filter(|&one| one > 0)).is_none_or(|seen| seen == live.generation())
 }

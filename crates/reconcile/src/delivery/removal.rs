@@ -56,7 +56,7 @@ pub fn plan(request: &Request, mut unwanted: Vec<(Kind, Shared)>, inherited: &[(
         unwanted.retain(|(_, live)| owner.is_parent_of(live) || (owner.anchor.is_some() && !has_source));
     }
     // A source only waits for its syncs, so the status shows what they are waiting for first.
-    unwanted.sort_by_key(|(kind, _)| SOURCE_KINDS.contains(kind));
+    unwanted.sort_by_key(|(kind, _)| !SYNC_KINDS.contains(kind));
     let placed = plan.items.iter().filter_map(|item| item.live.clone());
     let all: Vec<Shared> = placed.chain(unwanted.iter().chain(inherited).map(|(_, live)| live.clone())).collect();
     let clusters = all.iter().filter_map(|live| cluster_of(live));
@@ -71,7 +71,7 @@ pub fn plan(request: &Request, mut unwanted: Vec<(Kind, Shared)>, inherited: &[(
              has gone, set spec.suspend on the {kind}"
         )),
         Some(blocker) => Disposal::Keep(format!("this is fixed: {}", blocker.message)),
-        None if SOURCE_KINDS.contains(kind) => {
+        None if !SYNC_KINDS.contains(kind) => {
             // A sync that Kurator left behind is deleted only together with its owner.
             let counts = |sync: &&Shared| owner.has(sync) || !owner.object.is_deleting();
             match all.iter().filter(counts).find(|sync| source_of(&sync["spec"]) == (kind.name(), live.name())) {

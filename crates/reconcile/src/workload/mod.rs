@@ -24,7 +24,7 @@ pub use kinds::{Descriptor, Strategy, descriptor, descriptor_of};
 pub use service::own_selector;
 
 use crate::{
-    context::{CacheResult, ClusterContext, Outcome},
+    context::{CacheResult, ClusterContext, ClusterReader, Outcome, Role},
     traffic::{self, Router},
 };
 use tidegate_api::{Message, Note, Reason, RolloutSpec};
@@ -45,6 +45,7 @@ fn workload(spec: &RolloutSpec) -> Option<&'static dyn Workload> {
         Strategy::Cloned(_) => &cloned::Cloned,
         Strategy::InPlace(_) => &batches::Batches,
         Strategy::Audited => &admission::Admission,
+        Strategy::OnHub => return None,
     })
 }
 
@@ -91,6 +92,22 @@ pub fn withdraw(ctx: &ClusterContext) -> CacheResult<Outcome> {
     }
     out.writes.retain(|write| write.moves_traffic);
     Ok(out)
+}
+
+/// Whether fewer of the pods that serve for a workload in `namespace` are available than should be.
+pub fn lacks_pods(reader: &dyn ClusterReader, spec: &RolloutSpec, namespace: &str) -> CacheResult<bool> {
+    let (name, Some(kind)) = (&spec.block.workload.name, spec.block.workload.workload_kind()) else { return Ok(false) };
+    Ok(match descriptor(kind).strategy {
+        Strategy::Cloned(shape) => {
+            let primary = reader.get(kind.kind(), namespace, &Role::Primary.workload(name))?;
+            primary.map(|one| shape.counts(&one)).is_some_and(|counts| counts.available < counts.size)
+        }
+        Strategy::InPlace(_) => {
+            let workload = reader.get(kind.kind(), namespace, name)?;
+            workload.is_some_and(|one| one.as_workload().available_replicas() < one.as_workload().replicas())
+        }
+        Strategy::Audited | Strategy::OnHub => false,
+    })
 }
 
 /// The warning for a workload that should serve and has no ready pod.

@@ -102,6 +102,7 @@ fn ingest(inputs: &Inputs, written: &RolloutPolicy, in_force: &InForce, saved: &
     checks::take_round(inputs, plan);
     comparing::take_samples(inputs, plan);
     hooks::take_answers(inputs, plan);
+    outcome::fail_if_reported(inputs, plan);
     outcome::fail_if_promoted_stays_unready(inputs, plan);
     group::follow(inputs, plan);
 

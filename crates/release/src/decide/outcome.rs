@@ -12,8 +12,8 @@
 //! - [`fail`] calls it, unless the release is forward-only, or `onFailure` is `pause` and a cluster is already
 //!   promoted. The release then stays open, with a `cause`.
 //!   It is called for a failed check (`checks.rs`), a worse comparison (`comparing.rs`), an alert
-//!   (`alerts.rs`), a hook (`hooks/`), unready promoted pods (here), a timeout (`transitions/timeout.rs`) and a refused
-//!   dry run (`transitions/between.rs`).
+//!   (`alerts.rs`), a hook (`hooks/`), a cluster's report or unready promoted pods (here), a timeout
+//!   (`transitions/timeout.rs`) and a refused dry run (`transitions/between.rs`).
 //! - It is called directly for `abort` (`commands.rs`), `undo` (here), a deleted Rollout (`clusters.rs`), a `rollback` hook
 //!   (`hooks/mod.rs`), an alert after success (`alerts.rs`), a reverted workload (`changes.rs`), and a change that is
 //!   rejected already or that no cluster has any more (`transitions/between.rs`), and the rollback of the
@@ -319,6 +319,16 @@ pub fn rewind(plan: &mut Plan, first: u32) {
         cluster.past.truncate(at);
         let source = cluster.template.as_ref().map(|seen| seen.revision.clone());
         cluster.rejected = source.or(undone).filter(|revision| Some(revision) != cluster.baseline.as_ref());
+    }
+}
+
+/// Fails the release if a cluster of the running wave reports that the new revision doesn't work.
+pub fn fail_if_reported(inputs: &Inputs, plan: &mut Plan) {
+    let mut wave = plan.status.clusters.iter().filter(|cluster| cluster.is_active());
+    let reported = wave.find_map(|cluster| Some((&cluster.name, inputs.confirmed(cluster)?.failure.as_ref()?)));
+    if let Some((name, failure)) = reported {
+        let cause = Note::new(failure.reason.clone(), format!("{name}: {}", failure.message));
+        fail(inputs, plan, cause);
     }
 }
 

@@ -4,6 +4,7 @@ mod advanced_stateful_set;
 mod clone_set;
 mod daemon_set;
 pub mod deployment;
+mod on_hub;
 mod policy;
 pub mod stateful_set;
 
@@ -20,6 +21,7 @@ pub fn descriptor(kind: WorkloadKind) -> &'static Descriptor {
         WorkloadKind::CloneSet => &clone_set::DESCRIPTOR,
         WorkloadKind::AdvancedStatefulSet => &advanced_stateful_set::DESCRIPTOR,
         WorkloadKind::Policy(_) => &policy::DESCRIPTOR,
+        WorkloadKind::Kustomization | WorkloadKind::HelmRelease | WorkloadKind::Cluster => &on_hub::DESCRIPTOR,
     }
 }
 
@@ -52,4 +54,6 @@ pub enum Strategy {
     InPlace(&'static Partitioning),
     /// It is audited first, and then enforced.
     Audited,
+    /// It is an object on the hub, which another controller applies to the member.
+    OnHub,
 }

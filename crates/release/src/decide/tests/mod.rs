@@ -14,6 +14,7 @@ mod groups;
 mod lost_members;
 mod lost_waves;
 mod outcomes;
+mod reports;
 mod requirements;
 mod restarts;
 mod restores;

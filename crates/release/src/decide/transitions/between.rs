@@ -77,6 +77,7 @@ fn start_next_wave(inputs: &Inputs, plan: &mut Plan) -> Transition {
             .or_else(|| readiness::preflight(inputs, Some(&name), clusters))
             .or_else(|| if clusters.iter().any(may_start) { None } else { group::hold(inputs) })
             .or_else(|| readiness::skew(inputs, release, &name, &passed_before, clusters))
+            .or_else(|| readiness::warning(inputs, release, &name, clusters))
             .or_else(|| readiness::approval(inputs, release, &name, wave))
             .or_else(|| holds::blocked(inputs, release, wave));
         let hold = hold.or_else(|| hooks::before_wave(inputs, plan, may_start));

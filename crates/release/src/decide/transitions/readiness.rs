@@ -1,7 +1,7 @@
 //! What must be true before a wave starts.
 
 use crate::decide::{group, holds, inputs::Inputs, plan::Hold, time::after};
-use tidegate_api::{ClusterState, ClusterStatus, Reason, Release, RolloutStatus, State, Wave, some_of};
+use tidegate_api::{ClusterState, ClusterStatus, HoldKind, Note, Reason, Release, RolloutStatus, State, Wave, some_of};
 
 /// The cluster has the change, is waiting for its wave, and is reachable.
 pub fn is_waiting_for_wave(inputs: &Inputs, cluster: &ClusterStatus) -> bool {
@@ -172,6 +172,19 @@ pub fn skew(
             Some(Hold::new(Reason::VersionSkew, message))
         },
     )
+}
+
+/// Holds a wave for a warning about one of its clusters that someone should decide about first.
+pub fn warning(inputs: &Inputs, release: &Release, wave: &str, clusters: &[ClusterStatus]) -> Option<Hold> {
+    let holds = |warning: &&Note| {
+        warning.reason.hold_kind() == HoldKind::ClusterWarning
+            && !holds::is_cleared(release, warning.reason.clone(), wave)
+    };
+    let mut waiting = clusters.iter().filter(|cluster| cluster.wave == wave && cluster.state == ClusterState::Waiting);
+    let (name, warning) =
+        waiting.find_map(|one| Some((&one.name, inputs.latest(one)?.observed.warnings.iter().find(holds)?)))?;
+    let message = format!("{name}: {}; run {} to start anyway", warning.message, inputs.command("promote"));
+    Some(Hold::new(warning.reason.clone(), message))
 }
 
 pub fn approval(inputs: &Inputs, release: &Release, name: &str, wave: &Wave) -> Option<Hold> {
