@@ -30,6 +30,8 @@ pub enum Crds {
     Gatekeeper,
     /// Kurator's `Cluster` and Cluster API's.
     Clusters,
+    /// Cluster API's MachineDeployment. Always the stand-in.
+    Machines,
     ClusterProfiles,
     /// Kurator's own Application, Fleet and AttachedCluster. They replace tidegate's, so keep them off the shared hub.
     Kurator,
@@ -58,6 +60,7 @@ impl Crds {
             Self::Kyverno => (&[include_str!("../crds/kyverno.yaml")], &["kyverno"]),
             Self::Gatekeeper => (&[include_str!("../crds/gatekeeper.yaml")], &["gatekeeper"]),
             Self::Clusters => (&[include_str!("../crds/clusters.yaml")], &["kurator", "cluster-api"]),
+            Self::Machines => (&[include_str!("../crds/machines.yaml")], &[]),
             Self::ClusterProfiles => (&[include_str!("../crds/cluster-profiles.yaml")], &["cluster-inventory"]),
             Self::Kurator => (&[include_str!("../crds/kurator.yaml")], &["kurator"]),
         }

@@ -133,6 +133,11 @@ impl Stage {
         apply_role(member, &self.namespace, "member", file).await
     }
 
+    /// Gives the controller the optional role in `deploy/hub-ROLE.yaml`.
+    pub async fn add_hub_role(&self, role: &str) -> Result<()> {
+        apply_role(self.hub, &self.namespace, role, &repository().join(format!("deploy/hub-{role}.yaml"))).await
+    }
+
     /// Turns the admission guards off for this stage, in every member.
     pub async fn unguard(&self) -> Result<()> {
         try_join_all(self.members.iter().map(|member| guards::turn_off(member, &self.namespace))).await.map(drop)

@@ -22,13 +22,17 @@ pub async fn until_made(stage: &Stage, kind: &str, name: &str) -> Result<Value> 
     stage.until(stage.hub(), kind, name, "it to be made", |_| true).await
 }
 
+pub fn ready_condition(generation: &Value, status: &str, message: &str) -> Value {
+    json!({
+        "type": "Ready", "status": status, "reason": "StandIn", "message": message,
+        "observedGeneration": generation, "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
+    })
+}
+
 /// Gives an object on the hub a `Ready` condition, and the other fields of `status`.
 pub async fn report(stage: &Stage, kind: &str, name: &str, ready: &str, message: &str, status: Value) -> Result<()> {
     let generation = until_made(stage, kind, name).await?["metadata"]["generation"].take();
-    let condition = json!({
-        "type": "Ready", "status": ready, "reason": "StandIn", "message": message,
-        "observedGeneration": generation, "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
-    });
+    let condition = ready_condition(&generation, ready, message);
     let status = merged(json!({"observedGeneration": generation, "conditions": [condition]}), status);
     stage.hub().patch(kind, &stage.namespace, &format!("{name}/status"), json!({"status": status})).await.map(drop)
 }

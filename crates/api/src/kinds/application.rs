@@ -62,6 +62,7 @@ pub struct Source {
 /// One part of an application.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SyncPolicy {
     /// The name of the policy, of its Rollout and of its Flux objects. Defaults to `<application>-<index>`, which moves
     /// to another policy when the list changes, so it is better to set it.

@@ -13,6 +13,8 @@ use tidegate_api::{
 pub struct Cluster {
     pub spec: RolloutSpec,
     pub desired: DesiredState,
+    /// The lines of the API server's `/metrics`.
+    pub metrics: Vec<String>,
     objects: Vec<Shared>,
     now: Timestamp,
 }
@@ -26,6 +28,7 @@ impl Cluster {
         Cluster {
             spec: tidegate_api::testing::spec(policy),
             desired: DesiredState::default(),
+            metrics: Vec::new(),
             objects: placed.collect(),
             now: Timestamp::UNIX_EPOCH,
         }
@@ -59,7 +62,9 @@ impl Cluster {
     }
 
     fn all(&self, kind: Kind, pick: impl Fn(&Object) -> bool) -> Vec<Shared> {
-        self.objects.iter().filter(|one| one["kind"] == kind.name() && pick(one)).cloned().collect()
+        // Several groups have a kind called Cluster.
+        let is_in_group = |one: &Object| one["kind"] != "Cluster" || one["apiVersion"] == kind.api_version();
+        self.objects.iter().filter(|one| one["kind"] == kind.name() && is_in_group(one) && pick(one)).cloned().collect()
     }
 }
 
@@ -96,6 +101,10 @@ impl ClusterReader for Cluster {
 
     fn labelled(&self, _: Kind, _: &'static str) -> CacheResult<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    fn server_metric(&self, _: &'static str) -> CacheResult<Vec<String>> {
+        Ok(self.metrics.clone())
     }
 
     fn admit(&self, _: Kind, _: Option<&Object>, object: &Object) -> CacheResult<Result<Object, String>> {

@@ -140,7 +140,8 @@ impl<'a> Pins<'a> {
             else {
                 return false;
             };
-            source_of(&live["spec"]) == (source.kind.name(), &*source.names[0])
+            live.annotation(REVISION).is_none()
+                && source_of(&live["spec"]) == (source.kind.name(), &*source.names[0])
                 && self.running(wanted, waves, live).is_some()
         })
     }

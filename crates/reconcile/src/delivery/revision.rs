@@ -196,7 +196,7 @@ mod tests {
     #[test]
     fn the_hash_never_moves_and_is_that_of_the_files_and_not_of_the_commit() {
         let hash = |name| revision(Kind::GitRepository, name, json!({"prune": true, "path": "./shop"})).hash;
-        assert_eq!([hash("main@sha1:aa"), hash("main@sha1:bb")], ["d1-HASH"; 2]);
+        assert_eq!([hash("main@sha1:aa"), hash("main@sha1:bb")], ["d1-725764f9434d"; 2]);
     }
 
     #[test]

@@ -4,6 +4,8 @@
 //! with a weight, and otherwise the primary's. Every write goes to the hub.
 
 mod delivery;
+#[cfg(test)]
+mod tests;
 mod upgrade;
 
 use std::ops::Deref;

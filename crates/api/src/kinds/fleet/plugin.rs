@@ -11,14 +11,13 @@ use crate::kinds::{Opaque, RolloutPolicy, Wave};
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
+#[serde(rename_all = "camelCase")]
 pub struct Plugins {
     /// How a change to a plugin moves through the members. Each chart has a Rollout, `<fleet>-<chart>`. Defaults to a
     /// first wave with 10% of the clusters, and then the rest. A plugin is first installed in all members at once.
-    #[serde(rename = "inWaves")]
     pub in_waves: Option<RolloutPolicy>,
     /// The ServiceAccount, in this namespace, as which Flux installs Thanos Query and Grafana on the hub. They need it
     /// unless the controller has `--allow-cross-namespace`.
-    #[serde(rename = "serviceAccountName")]
     #[schemars(length(min = 1, max = 253))]
     pub service_account_name: Option<String>,
     /// Installs a Prometheus in every member, as the Helm release `tidegate-prometheus` in the namespace `monitoring`.
