@@ -279,6 +279,16 @@ impl ClusterReader for Reader<'_> {
         })
     }
 
+    fn every(&self, kind: Kind) -> CacheResult<Vec<Shared>> {
+        let on = |side| {
+            self.read_all((kind, side), Interest::Keys(kind), |store| {
+                store.items("").filter_map(|(key, item)| self.object(kind, key, item)).collect()
+            })
+        };
+        let (theirs, ours) = (on(Side::Theirs), if kind.is_created() { on(Side::Ours) } else { Ok(Vec::new()) });
+        Ok([theirs?, ours?].concat())
+    }
+
     fn selecting(&self, kind: Kind, namespace: &str, labels: &Labels) -> CacheResult<Vec<Shared>> {
         let interest = |label| Interest::Selecting(kind, namespace.into(), label);
         let core = self.core(namespace)?;

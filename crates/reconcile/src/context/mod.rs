@@ -128,6 +128,10 @@ pub trait ClusterReader {
     fn ours(&self, kind: Kind, namespace: &str, workload: &str) -> CacheResult<Vec<Shared>>;
     /// The users' objects, in any namespace, that may contain `text`. Services and budgets are not searched.
     fn mentioning(&self, kind: Kind, text: &str) -> CacheResult<Vec<Shared>>;
+    /// Every object of a kind that is watched whole. This subscribes only to objects that come or go.
+    fn every(&self, kind: Kind) -> CacheResult<Vec<Shared>> {
+        self.mentioning(kind, "")
+    }
     /// The users' Services or PodDisruptionBudgets in `namespace` that [`may_select`] pods with these labels.
     fn selecting(&self, kind: Kind, namespace: &str, labels: &Labels) -> CacheResult<Vec<Shared>>;
     /// Up to [`POD_SAMPLE`] objects with these labels. A key that ends in `!` matches any other value. This is for

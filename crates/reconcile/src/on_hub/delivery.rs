@@ -84,6 +84,7 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
     };
     let mut wanted = pinned(ctx, &sync, Some(&target.revision));
     wanted.unannotate(LEFT);
+    wake_helm_release(ctx, &mut wanted);
     if !write(ctx, &sync, wanted, out) {
         return Ok(());
     }
@@ -143,6 +144,18 @@ fn pinned(ctx: &HubContext, sync: &Object, revision: Option<&Revision>) -> Objec
     wanted.annotate(BASELINE, desired.baseline.as_ref());
     wanted.annotate(REJECTED, desired.rejected.as_ref());
     wanted
+}
+
+/// Asks Flux to look at a HelmRelease that waits for a chart which is ready by now. Flux notices by itself only if the
+/// chart has a new version, so a rollback of values would wait for its next retry.
+fn wake_helm_release(ctx: &HubContext, release: &mut Object) {
+    let name = text(&release["status"]["helmChart"]).rsplit('/').next().unwrap_or("");
+    if release.condition("Ready").reason() == "SourceNotReady"
+        && let Ok(Some(chart)) = ctx.get(Kind::HelmChart, name)
+        && progress::has_applied(&chart)
+    {
+        release.annotate("reconcile.fluxcd.io/requestedAt", Some(format!("chart generation {}", chart.generation())));
+    }
 }
 
 /// Returns true if the sync needs no write.

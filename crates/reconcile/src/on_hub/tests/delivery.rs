@@ -242,6 +242,24 @@ fn a_helm_release_that_is_ready_with_its_earlier_chart_has_not_applied_the_new_o
 }
 
 #[test]
+fn a_helm_release_is_woken_once_the_chart_that_it_waits_for_is_ready() {
+    let mut world = World::helm();
+    let baseline = world.adopt();
+    let waiting = json!({"helmChart": "shop/shop-delivery-latest", "conditions": [condition("Ready", "False", "SourceNotReady")]});
+    world.hub.edit(Kind::HelmRelease, EU, &["status"], waiting);
+    for (ready, is_woken) in [("Unknown", false), ("True", true)] {
+        world.hub.edit(
+            Kind::HelmChart,
+            "shop-delivery-latest",
+            &["status", "conditions"],
+            json!([condition("Ready", ready, "")]),
+        );
+        world.reconcile(&idle(&baseline));
+        assert_eq!(world.sync(EU).annotation("reconcile.fluxcd.io/requestedAt").is_some(), is_woken);
+    }
+}
+
+#[test]
 fn without_in_waves_a_sync_is_unpinned_only_if_its_latest_revision_has_passed() {
     for (head, state) in [("a1", DeliveryState::Done), ("b1", DeliveryState::Stalled)] {
         let mut world = World::git();

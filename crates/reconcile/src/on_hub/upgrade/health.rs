@@ -84,7 +84,7 @@ impl Neighbour {
 }
 
 fn unready_nodes(member: &dyn ClusterReader) -> CacheResult<Vec<String>> {
-    let nodes = member.mentioning(NODE, "")?;
+    let nodes = member.every(NODE)?;
     let unready = nodes.iter().filter(|node| !node.condition("Ready").is_true());
     Ok(unready.map(|node| format!("Node {}", node.name())).collect())
 }

@@ -27,7 +27,7 @@ pub fn report(ctx: &HubContext, version: &str, out: &mut Outcome) -> bool {
 }
 
 fn warnings(member: &dyn ClusterReader, version: &str) -> CacheResult<Vec<Note>> {
-    let (series, budgets) = (member.server_metric(DEPRECATED_APIS), member.mentioning(Kind::Budget, ""));
+    let (series, budgets) = (member.server_metric(DEPRECATED_APIS), member.every(Kind::Budget));
     let apis = Vec::from_iter(series?.iter().map(|line| Api::of(line)));
     let (removed, deprecated): (Vec<_>, Vec<_>) =
         apis.iter().partition(|api| api.removed_in.is_some_and(|removed_in| Some(removed_in) <= minor(version)));
