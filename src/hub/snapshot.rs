@@ -55,6 +55,10 @@ impl Snapshot {
         text(&self.object["spec"]["destination"]["fleet"])
     }
 
+    pub fn is_on_hub(&self) -> bool {
+        RolloutBlock::deserialize(&self.object["spec"]).is_ok_and(|block| block.workload.is_on_hub())
+    }
+
     /// The Application that made this Rollout.
     pub fn application(&self) -> Option<&str> {
         application_of(&self.object)

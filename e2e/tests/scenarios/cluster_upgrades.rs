@@ -155,6 +155,11 @@ async fn an_upgrade_goes_part_by_part_keeps_releases_out_and_halts_when_a_worklo
         until_upgrade(&stage, "Approval", "eu-1").await?;
         assert_eq!(running(&stage, "eu-1").await?, [NEW, OLD, OLD].join(" "));
 
+        let as_written = json!({"spec": cluster("eu-1", NEW)["spec"]});
+        let refusal = hub.patch(CLUSTERS, namespace, "eu-1", as_written).await.map(drop);
+        expect_words(&format!("{refusal:?}"), &["a worker pool that tidegate holds"])?;
+        stage.apply(hub, &[cluster("eu-1", NEW)]).await?;
+
         stage.set_image(V2).await?;
         expect_words(&until_hold(&stage, 1, "ClusterUpgrading").await?, &["eu-1", NEW])?;
         stage.tidegate(&["abort", "shop"]).await?;

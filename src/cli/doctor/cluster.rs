@@ -147,9 +147,11 @@ impl ClusterCheck<'_> {
         let Some(seen) = self.inspection.status.cluster(&row.name) else {
             return row.warn(Column::Workload, "the controller has not looked at it", "apply it, and run this again");
         };
-        let observed =
-            ObservedState { problem: seen.problem.clone(), warnings: seen.warnings.clone(), ..Default::default() };
-        add_findings(&self.inspection.spec, &ObservedState::default(), &observed, row);
+        row.checked(Column::Workload);
+        let problem = seen.problem.iter().map(|note| (Grade::Failed, note));
+        for (grade, note) in problem.chain(seen.warnings.iter().map(|note| (Grade::Warning, note))) {
+            row.add(Finding::of(Some(Column::Workload), grade, &note.to_message(), "see `tidegate status`"));
+        }
     }
 
     async fn workload_and_router(&self, cluster: &Cluster, row: &mut Row) {

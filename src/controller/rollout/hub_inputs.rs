@@ -12,7 +12,7 @@ use crate::controller::{
 };
 use tidegate_api::{
     Alert, Allowance, ClusterPrometheus, Command, Cordon, HUB, Labels, Note, Reason, RolloutName, RolloutSpec,
-    RolloutStatus, StoredStatus, Verb, WorkloadKind,
+    RolloutStatus, StoredStatus, WorkloadKind,
     object::{Kind, Object, json},
     validate,
 };
@@ -37,12 +37,6 @@ pub struct HubInputs {
 
 pub fn read(task: &Task, object: &Object, spec: &RolloutSpec, status: &RolloutStatus) -> CacheResult<HubInputs> {
     let (annotations, findings) = (object.annotations(), validate::rollout("spec", &spec.block, &EXTENSIONS));
-    let mut commands = Command::stored(&annotations);
-    for (_, command) in
-        commands.iter_mut().filter(|(verb, _)| *verb == Verb::Restart && spec.block.workload.is_on_hub())
-    {
-        *command = Err("its workload has no pods of its own to restart".into());
-    }
     let observation = Observation {
         rollout: RolloutName { namespace: task.namespace.clone(), name: task.name.clone() },
         workload_namespace: spec.block.workload.namespace_or(&task.namespace).into(),
@@ -50,7 +44,8 @@ pub fn read(task: &Task, object: &Object, spec: &RolloutSpec, status: &RolloutSt
         deleting: object.is_deleting(),
         blocker: validate::blocker(&findings),
         not_acted_on: validate::not_acted_on(&findings),
-        commands,
+        is_on_hub: spec.block.workload.is_on_hub(),
+        commands: Command::stored(&annotations),
         alerts: Alert::stored(&annotations).map(|(_, alert)| alert).collect(),
         leading_since: task.context.leadership.since(),
         ..Observation::default()

@@ -206,6 +206,9 @@ fn is_rolled_back_by_group(release: &Release) -> bool {
         && release.cause.as_ref().is_some_and(|cause| cause.reason == Reason::GroupRolledBack)
 }
 
+/// Why `restart` is refused for a workload on the hub.
+pub const NO_PODS: &str = "its workload has no pods of its own";
+
 fn restart_refusal(status: &RolloutStatus, rollout: &RolloutName) -> Option<String> {
     if status.running_restart().is_some() {
         return Some(format!("a restart is under way; wait for it, or stop it with {}", rollout.command("abort")));

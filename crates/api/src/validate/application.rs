@@ -155,6 +155,10 @@ fn in_waves(found: &mut Findings, at: &str, policy: &SyncPolicy, source: Option<
     } else if git.is_some_and(|spec| !items(field(spec, &["include"])).is_empty()) {
         let message = "can't pin what spec.source.gitRepository.include brings; use submodules, or an OCI artifact";
         found.add(Severity::Invalid, at, message);
+    } else if policy.kustomization.as_ref().is_some_and(|spec| !items(field(spec, &["dependsOn"])).is_empty()) {
+        let message = "makes dependsOn wait only for readiness, and not for the same commit; order the policies' \
+                       Rollouts with a RolloutGroup";
+        found.add(Severity::Advice, at, message);
     }
 }
 

@@ -281,10 +281,13 @@ impl Cluster {
         self.record_result(write.kind, write.object(), result, asker).await.map(|()| stored)
     }
 
-    /// Like [`Cluster::write`], but an update sends the whole object.
+    /// Like [`Cluster::write`], but an update sends the whole object, and fails if it changes nothing.
     pub async fn write_whole(&self, write: &Write, asker: &Arc<Signal>) -> Result<(), Error> {
         let Action::Update { after, .. } = &write.action else { return self.write(write, asker).await };
-        let result = self.client().replace(write.kind, after).await;
+        let result = self.client().replace(write.kind, after).await.and_then(|stored| {
+            let is_undone = stored.version() == after.version();
+            if is_undone { Err(Error::NotSent("an admission webhook undid the change".into())) } else { Ok(stored) }
+        });
         self.record_result(write.kind, after, result.map(Some), asker).await
     }
 

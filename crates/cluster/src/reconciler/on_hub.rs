@@ -81,7 +81,8 @@ impl Worker {
                 return None;
             }
             self.deferred &= host.is_leader();
-            let retry = !failed.is_empty() || member_reader.as_ref().is_some_and(Reader::has_failed);
+            let retry =
+                !failed.is_empty() || reader.has_failed() || member_reader.as_ref().is_some_and(Reader::has_failed);
             // A wave should not start in a member that is down, but leaving one needs only the hub.
             let Some(why) = outage.filter(|_| !desired.leave) else {
                 return self.conclude(assignment, outcome, &failed, retry);

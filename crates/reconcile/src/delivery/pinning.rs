@@ -11,15 +11,15 @@ use super::{
     Request, SOURCE_KINDS, SYNC_KINDS, Wanted,
     plan::{self, Found},
     progress::{self, DeliveryState, Progress},
-    removal::source_of,
+    removal::{is_same_delivery, source_of},
     revision::{CHART_VERSION, OwnFields, Revision, Version, source_name},
 };
 use crate::context::{self, BASELINE, EPOCH, LEFT, Purpose, REJECTED, REVISION, Write};
 use tidegate_api::{
-    Labels, Reason, RolloutStatus,
+    Reason, RolloutStatus,
     object::{
         Kind, Object, Shared,
-        json::{at, covers, digest, set, text},
+        json::{at, covers, digest, items, set, text},
         name,
     },
     state::DesiredState,
@@ -41,13 +41,24 @@ pub const PRIMARY: &str = "tidegate.dev/primary";
 /// What a Rollout records on a sync that it has adopted.
 pub const RECORD: [&str; 6] = [context::OWNER, PRIMARY, BASELINE, REJECTED, EPOCH, LEFT];
 
+/// The part of its owner that a pinned source or a HelmChart is for.
+const PART: &str = "revision";
+
 /// These change nothing that is applied, or must not go back with a rollback, so an edit takes effect at once.
 const IMMEDIATE_FIELDS: [&str; 7] =
     ["kubeConfig", "serviceAccountName", "suspend", "interval", "retryInterval", "ignore", "driftDetection"];
 
 /// How a source is reached. Its pinned copies follow these, so that credentials can be replaced.
-const CONNECTION_FIELDS: [&str; 6] =
-    ["secretRef", "certSecretRef", "proxySecretRef", "serviceAccountName", "provider", "timeout"];
+const CONNECTION_FIELDS: [&str; 8] = [
+    "secretRef",
+    "certSecretRef",
+    "proxySecretRef",
+    "serviceAccountName",
+    "provider",
+    "timeout",
+    "insecure",
+    "passCredentials",
+];
 
 /// How a sync moves in waves.
 #[derive(Clone, Debug, Default)]
@@ -159,17 +170,20 @@ impl<'a> Pins<'a> {
         let mut object = plan::draft(&self.request.owner, wanted, name, live);
         let pinned = live.and_then(|live| live.annotation(REVISION));
         let is_latest = latest.as_ref().is_some_and(|latest| Some(&*latest.hash) == pinned);
-        if !is_latest && pinned.is_none_or(|hash| self.stored(waves, hash).is_none()) {
+        if !is_latest && pinned.is_none_or(|hash| self.stored(&waves.rollout, hash).is_none()) {
             let running = live.and_then(|live| self.running(wanted, waves, live));
-            let running = running.map(|(revision, source)| self.store(wanted, waves, revision, source));
-            let first = running.or_else(|| self.stored(waves, waves.baseline.as_ref()?)).or(latest.clone());
+            let baseline = waves.baseline.as_ref().and_then(|hash| self.stored(&waves.rollout, hash));
+            let first = match running.or_else(|| self.of_predecessor(wanted, waves).filter(|_| baseline.is_none())) {
+                Some((revision, source)) => Some(self.store(wanted, waves, revision, source)),
+                None => baseline.map(|(revision, _)| revision).or(latest.clone()),
+            };
             let first = first.ok_or("waits for its source")?;
-            self.stored(waves, &first.hash).ok_or("waits for its revision to be stored")?;
+            self.stored(&waves.rollout, &first.hash).ok_or("waits for its revision to be stored")?;
             forget(&mut object);
             pin(&mut object, &first, first.sync_spec(wanted.kind, &waves.rollout, &own_fields));
             object.annotate(LATEST, Some(&first.hash));
         }
-        if let Some(latest) = latest.filter(|latest| self.stored(waves, &latest.hash).is_some()) {
+        if let Some(latest) = latest.filter(|latest| self.stored(&waves.rollout, &latest.hash).is_some()) {
             object.annotate(LATEST, Some(&latest.hash));
             object.annotate(LATEST_VERSION, Some(&latest.version().name));
         }
@@ -185,33 +199,60 @@ impl<'a> Pins<'a> {
             names.extend(waves.keep.iter().map(|hash| source_name(&waves.rollout, hash)));
         }
         // A sync's own record counts too, as its Rollout may be ending, or may have lost its status.
-        for (_, sync) in self.found.iter().filter(|((kind, _), _)| SYNC_KINDS.contains(kind)) {
-            let Some((rollout, _)) = sync.annotation(RELEASED_BY).and_then(|value| value.split_once('/')) else {
+        let (owner, mut in_doubt) = (&self.request.owner, BTreeSet::new());
+        for (_, rollout, sync) in self.pinned_syncs() {
+            // A sync that was orphaned stays, and so do its sources, without keeping their owner.
+            if owner.object.is_deleting() && !owner.is_parent_of(sync) {
                 continue;
-            };
+            }
             let hashes = [REVISION, LATEST, PRIMARY, BASELINE].into_iter().filter_map(|key| sync.annotation(key));
             names.extend(hashes.map(|hash| source_name(rollout, hash)));
+            // While none of its clusters can be read, it is not known which revisions a Rollout still needs.
+            let is_wanted = |one: &Wanted| one.in_waves.as_ref().is_some_and(|waves| waves.rollout == rollout);
+            if !self.request.wanted.iter().any(is_wanted) {
+                in_doubt.insert(rollout);
+            }
         }
         for ((kind, name), live) in self.found.iter().filter(|((kind, _), _)| SOURCE_KINDS.contains(kind)) {
-            let is_needed = names.contains(name) || self.needed.contains_key(&(*kind, name.clone()));
-            let Some(revision) = Revision::stored(*kind, live).filter(|_| is_needed && !live.is_deleting()) else {
+            let Some(revision) = Revision::stored(*kind, live).filter(|_| !live.is_deleting()) else { continue };
+            let is_needed = names.contains(name)
+                || self.needed.contains_key(&(*kind, name.clone()))
+                || in_doubt.iter().any(|rollout| source_name(rollout, &revision.hash) == *name);
+            if !is_needed {
                 continue;
-            };
+            }
             let mut spec = live["spec"].clone();
             let is_original = |one: &&Wanted| one.kind == *kind && one.spec["url"] == live["spec"]["url"];
             if let Some(original) = self.request.wanted.iter().find(is_original) {
                 CONNECTION_FIELDS.iter().for_each(|field| set(&mut spec, &[field], original.spec[field].clone()));
             }
-            let wanted = Wanted { annotations: revision.annotations(), ..helper(*kind, name, live.labels(), spec) };
+            let wanted =
+                Wanted { annotations: revision.annotations(), ..Wanted::new(*kind, name, PART, live.labels(), spec) };
             self.needed.insert((*kind, name.clone()), wanted);
         }
         std::mem::take(&mut self.needed).into_values().collect()
     }
 
-    fn stored(&self, waves: &InWaves, hash: &str) -> Option<Revision> {
+    /// A revision of a Rollout, and the spec of the source that stores it.
+    fn stored(&self, rollout: &str, hash: &str) -> Option<(Revision, &'a Value)> {
         SOURCE_KINDS.into_iter().find_map(|kind| {
-            let source = self.found.get(&(kind, source_name(&waves.rollout, hash))).filter(|one| !one.is_deleting())?;
-            Revision::stored(kind, source)
+            let source = self.found.get(&(kind, source_name(rollout, hash))).filter(|one| !one.is_deleting())?;
+            Some((Revision::stored(kind, source)?, &source["spec"]))
+        })
+    }
+
+    /// Each pinned sync, with the name of its Rollout.
+    fn pinned_syncs(&self) -> impl Iterator<Item = (Kind, &'a str, &'a Shared)> + use<'a> {
+        let syncs = self.found.iter().filter(|((kind, _), _)| SYNC_KINDS.contains(kind));
+        syncs.filter_map(|((kind, _), sync)| Some((*kind, sync.annotation(RELEASED_BY)?.split_once('/')?.0, sync)))
+    }
+
+    /// The baseline of the sync whose objects a new one takes over, as it does when its policy is renamed.
+    fn of_predecessor(&self, wanted: &Wanted, waves: &InWaves) -> Option<(Revision, &'a Value)> {
+        self.pinned_syncs().find_map(|(kind, rollout, sync)| {
+            let is_same = kind == wanted.kind && is_same_delivery(kind, &sync["spec"], &wanted.spec);
+            let hash = sync.annotation(BASELINE).or(sync.annotation(REVISION))?;
+            self.stored(rollout, hash).filter(|_| is_same && rollout != waves.rollout)
         })
     }
 
@@ -220,7 +261,7 @@ impl<'a> Pins<'a> {
         let (kind, name) = (revision.source_kind, source_name(&waves.rollout, &revision.hash));
         self.needed.entry((kind, name.clone())).or_insert_with(|| Wanted {
             annotations: revision.annotations(),
-            ..helper(kind, &name, sync.labels.clone(), revision.pinned_source(source.clone()))
+            ..Wanted::new(kind, &name, PART, sync.labels.clone(), revision.pinned_source(source.clone()))
         });
         revision
     }
@@ -238,7 +279,12 @@ impl<'a> Pins<'a> {
             }
             _ => self.fetched(source)?,
         };
-        let revision = Revision::new(source.kind, &source.spec, version, waves.shared_spec(sync.kind, &sync.spec));
+        let mut spec = waves.shared_spec(sync.kind, &sync.spec);
+        // Flux would otherwise apply nothing of a commit that leaves the chart's version as it is, and call that ready.
+        if (sync.kind, source.kind) == (Kind::HelmRelease, Kind::GitRepository) {
+            set(&mut spec, &["chart", "spec", "reconcileStrategy"], "Revision".into());
+        }
+        let revision = Revision::new(source.kind, &source.spec, version, spec);
         Some(self.store(sync, waves, revision, &source.spec))
     }
 
@@ -263,12 +309,13 @@ impl<'a> Pins<'a> {
         // Someone may have deleted its pinned source.
         let source = named.or_else(|| self.found.get(&(kind, self.source_of(wanted)?.names[0].clone())))?;
         let (status, fetched) = (&live["status"], Version::fetched_by(source));
-        let version = match (kind, status["lastAppliedRevision"].as_str()) {
+        let deployed = items(&status["history"]).iter().find(|one| one["status"] == "deployed").unwrap_or(&Value::Null);
+        let version = match (kind, status["lastAppliedRevision"].as_str().or(deployed["ociDigest"].as_str())) {
             (Kind::HelmRepository, _) => {
                 let written = at(&live["spec"], &CHART_VERSION).as_str().filter(|version| is_exact(version));
-                Version::named(written.or(status["history"][0]["chartVersion"].as_str())?)
+                Version::named(written.or(deployed["chartVersion"].as_str())?)
             }
-            (_, Some(applied)) => fetched.filter(|one| one.name == applied).unwrap_or(Version::named(applied)),
+            (_, Some(applied)) => fetched.filter(|one| one.name.ends_with(applied)).unwrap_or(Version::named(applied)),
             (_, None) => fetched?,
         };
         // The live spec has the API server's defaults, which would look like a change.
@@ -287,10 +334,6 @@ pub fn pin(sync: &mut Object, revision: &Revision, spec: Value) {
     sync.annotate(REVISION, Some(&revision.hash));
 }
 
-fn helper(kind: Kind, name: &str, labels: Labels, spec: Value) -> Wanted {
-    Wanted::new(kind, name, "revision", labels, spec)
-}
-
 /// A HelmChart that only tells which version is the newest in the sync's range.
 fn resolving_chart(sync: &Wanted, waves: &InWaves) -> Wanted {
     let template = &sync.spec["chart"]["spec"];
@@ -301,7 +344,13 @@ fn resolving_chart(sync: &Wanted, waves: &InWaves) -> Wanted {
         "sourceRef": template["sourceRef"],
         "interval": or("interval", &sync.spec["interval"]),
     });
-    helper(Kind::HelmChart, &name::bounded(&waves.rollout, "-latest", name::LABEL), sync.labels.clone(), spec)
+    Wanted::new(
+        Kind::HelmChart,
+        &name::bounded(&waves.rollout, "-latest", name::LABEL),
+        PART,
+        sync.labels.clone(),
+        spec,
+    )
 }
 
 /// Whether a chart's version is one version, and not a range.

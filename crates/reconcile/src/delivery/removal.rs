@@ -115,6 +115,8 @@ pub fn plan(request: &Request, mut unwanted: Vec<(Kind, Shared)>, inherited: &[(
                 suspended.set(&["spec", "suspend"], true);
                 suspended.annotate(SUSPENDED, Some(true));
                 suspended.unannotate(WRITTEN);
+                // Its Rollout would otherwise resume it.
+                super::pinning::forget(&mut suspended);
                 plan.writes.extend(Write::ensure(kind, Some(live), suspended, Purpose::Suspend));
                 plan.not_pruned
                     .push(Note::new(Reason::NotPruned, format!("{name} goes and what it applied stays, as {why}")));
@@ -266,7 +268,7 @@ fn inventory(sync: &Object) -> BTreeSet<&str> {
 }
 
 /// Whether two specs put the same objects in the same place.
-fn is_same_delivery(kind: Kind, one: &Value, other: &Value) -> bool {
+pub(super) fn is_same_delivery(kind: Kind, one: &Value, other: &Value) -> bool {
     let same = |fields: &[&str]| fields.iter().all(|field| text(&one[field]) == text(&other[field]));
     let path = |spec: &'_ Value| text(&spec["path"]).trim_start_matches("./").trim_matches('/').to_owned();
     match kind {

@@ -66,7 +66,8 @@ impl Version {
         self.name.rsplit_once('@').unwrap_or(("", &self.name))
     }
 
-    fn hex(&self) -> &str {
+    /// The commit or digest, without its algorithm.
+    pub fn hex(&self) -> &str {
         self.name.rsplit(':').next().unwrap_or("")
     }
 }
@@ -104,6 +105,7 @@ impl Revision {
 
     /// The source's spec, changed to fetch only this version.
     pub(super) fn pinned_source(&self, mut spec: Value) -> Value {
+        set(&mut spec, &["suspend"], Value::Null);
         let (version, given) = (self.version(), &spec["ref"]);
         let (branch_or_tag, digest) = version.parts();
         let pin = match self.source_kind {
@@ -120,7 +122,6 @@ impl Revision {
         set(&mut spec, &["ref"], pin);
         // The version can't change, and Flux clones the whole history each time that it fetches a commit.
         set(&mut spec, &["interval"], "24h".into());
-        set(&mut spec, &["suspend"], Value::Null);
         // The signature was verified when the version was first fetched, and that of a tag can't be checked again here.
         if self.source_kind == Kind::GitRepository {
             set(&mut spec, &["verify"], Value::Null);

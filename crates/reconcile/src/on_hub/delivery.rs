@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::HubContext;
 use crate::{
-    context::{BASELINE, CacheResult, EPOCH, LEFT, OWNER, Outcome, Purpose, REJECTED, REVISION, Write},
+    context::{CacheResult, LEFT, Outcome, Purpose, REVISION, Write},
     delivery::{
         SOURCE_KINDS,
-        pinning::{self, LATEST, LATEST_VERSION, OWN_FIELDS, PRIMARY, RECORD, RELEASED_BY},
+        pinning::{self, LATEST, LATEST_VERSION, OWN_FIELDS, RECORD, RELEASED_BY},
         progress::{self, DeliveryState},
         revision::{OwnFields, Revision, source_name},
     },
@@ -59,16 +59,8 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
         out.waiting(Reason::WaitingForFlux, message);
         return Ok(());
     };
-    out.observed.epoch = sync.number(EPOCH).unwrap_or(0);
-    if out.observed.epoch > desired.epoch {
+    if !ctx.read_record(&sync, out) {
         return Ok(());
-    }
-    let is_claimed = ctx.has_claimed(&sync);
-    if is_claimed {
-        let noted = |key| sync.annotation(key).map(str::to_owned);
-        out.observed.serving = noted(PRIMARY);
-        out.observed.baseline = noted(BASELINE);
-        out.observed.rejected = noted(REJECTED);
     }
     if desired.leave {
         return leave(ctx, &sync, out);
@@ -77,7 +69,7 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
     let Some(hash) = ctx.target() else { return Ok(()) };
     let Some(target) = stored(ctx, hash)? else {
         // The sync's owner pins it afresh if its revision is deleted. It is then adopted again.
-        out.observed.unmanaged = !is_claimed;
+        out.observed.unmanaged = !ctx.has_claimed(&sync);
         out.observed.lacks_revision = desired.primary.as_deref() == Some(hash);
         out.problem(missing(ctx, hash));
         return Ok(());
@@ -132,17 +124,12 @@ fn missing(ctx: &HubContext, hash: &str) -> Note {
 
 /// The sync with the desired state recorded on it, and pinned to `revision` if that is given.
 fn pinned(ctx: &HubContext, sync: &Object, revision: Option<&Revision>) -> Object {
-    let (mut wanted, desired) = (sync.clone(), ctx.desired);
+    let mut wanted = ctx.recorded_on(sync);
     let own_fields = sync.annotation(OWN_FIELDS).and_then(|text| serde_json::from_str::<OwnFields>(text).ok());
     // Without its own fields, such as `kubeConfig`, the sync would apply to the hub. Its owner restores them.
     if let Some((revision, own_fields)) = revision.zip(own_fields) {
         pinning::pin(&mut wanted, revision, revision.sync_spec(ctx.kind(), &ctx.rollout().name, &own_fields));
     }
-    wanted.annotate(OWNER, Some(ctx.owner));
-    wanted.annotate(EPOCH, Some(desired.epoch));
-    wanted.annotate(PRIMARY, desired.primary.as_ref());
-    wanted.annotate(BASELINE, desired.baseline.as_ref());
-    wanted.annotate(REJECTED, desired.rejected.as_ref());
     wanted
 }
 
@@ -241,8 +228,12 @@ fn report_flux(ctx: &HubContext, sync: &Object, target: &Stored, out: &mut Outco
         return false;
     }
     let is_about_target = progress::is_current(sync) && has_attempted(sync, target);
-    let is_rechecking_too_long = ready.is_unknown() && ctx.has_passed(RECHECK, ready.last_transition_time(), out);
-    let is_applied = is_about_target && progress::has_applied(sync) && !is_rechecking_too_long;
+    // While Flux checks again, its last result counts, and a good one only for as long as a check should take.
+    let last_result = sync["status"]["history"][0]["lastReconciledStatus"].as_str();
+    let is_in_doubt = ready.is_unknown()
+        && (last_result.is_some_and(|result| result != "ReconciliationSucceeded")
+            || ctx.has_passed(RECHECK, ready.last_transition_time(), out));
+    let is_applied = is_about_target && progress::has_applied(sync) && !is_in_doubt;
     if progress::is_suspended(sync) && (!is_applied || ctx.desired.preflight.is_some()) {
         let message = Message::new(format!("{name} is suspended"), "resume it, or cordon the cluster");
         out.problem(Note::new(Reason::DeliveryFailed, message));
@@ -273,6 +264,12 @@ fn has_attempted(sync: &Object, target: &Stored) -> bool {
         (true, Kind::HelmRepository) => {
             let plain = |version: &'_ str| version.trim_start_matches('v').split('+').next().map(str::to_owned);
             plain(attempted) == plain(version)
+        }
+        (true, Kind::OciRepository) => {
+            status["lastAttemptedRevisionDigest"].as_str().is_none_or(|digest| version.ends_with(digest))
+        }
+        (true, _) if sync["spec"]["chart"]["spec"]["reconcileStrategy"] == "Revision" => {
+            attempted.contains(&format!("+{:.12}", target.revision.version().hex()))
         }
         (true, _) => true,
         (false, _) => attempted == text(&target.source["status"]["artifact"]["revision"]),

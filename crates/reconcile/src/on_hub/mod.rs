@@ -12,7 +12,10 @@ use std::ops::Deref;
 
 pub use upgrade::upgrade_warning;
 
-use crate::context::{CacheResult, ClusterContext, ClusterReader, OWNER, Outcome};
+use crate::{
+    context::{BASELINE, CacheResult, ClusterContext, ClusterReader, EPOCH, OWNER, Outcome, REJECTED},
+    delivery::pinning::PRIMARY,
+};
 use tidegate_api::{WorkloadKind, object::Object};
 
 pub struct HubContext<'a> {
@@ -43,6 +46,31 @@ impl HubContext<'_> {
 
     fn has_claimed(&self, object: &Object) -> bool {
         object.annotation(OWNER) == Some(self.owner)
+    }
+
+    /// `object` with the desired state recorded on it, in case the hub loses the Rollout's status.
+    fn recorded_on(&self, object: &Object) -> Object {
+        let (mut wanted, desired) = (object.clone(), self.desired);
+        wanted.annotate(OWNER, Some(self.owner));
+        wanted.annotate(EPOCH, Some(desired.epoch));
+        wanted.annotate(PRIMARY, desired.primary.as_ref());
+        wanted.annotate(BASELINE, desired.baseline.as_ref());
+        wanted.annotate(REJECTED, desired.rejected.as_ref());
+        wanted
+    }
+
+    /// Reports the record on `object`. Returns false if that is newer than the desired state, so that nothing may be
+    /// written.
+    fn read_record(&self, object: &Object, out: &mut Outcome) -> bool {
+        out.observed.epoch = object.number(EPOCH).unwrap_or(0);
+        if out.observed.epoch > self.desired.epoch {
+            return false;
+        }
+        let noted = |key| object.annotation(OWNER).and(object.annotation(key)).map(str::to_owned);
+        out.observed.serving = noted(PRIMARY);
+        out.observed.baseline = noted(BASELINE);
+        out.observed.rejected = noted(REJECTED);
+        true
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::{alerts, changes, holds, inputs::Inputs, outcome, plan::Plan, restarts};
 use tidegate_api::{
-    Acknowledgement, ClusterState, Command, Metric, Note, Reason, UNNAMED_USER, Verb, one_line, recorded_user, some_of,
+    Acknowledgement, ClusterState, Command, Metric, NO_PODS, Note, Reason, UNNAMED_USER, Verb, one_line, recorded_user,
+    some_of,
 };
 
 /// How many accepted commands the status keeps.
@@ -27,6 +28,7 @@ pub fn take(inputs: &Inputs, plan: &mut Plan) {
             Ok(command) if *verb == Verb::Promote && command.override_freeze && inputs.observation.frozen.is_none() => {
                 Err("the fleet is not frozen".into())
             }
+            Ok(_) if *verb == Verb::Restart && inputs.observation.is_on_hub => Err(NO_PODS.into()),
             Ok(command) => command.refusal(*verb, &plan.status, &inputs.observation.rollout).map_or(Ok(command), Err),
         };
         let hold = plan.open_release().and_then(|release| release.hold.as_ref()).filter(|_| *verb == Verb::Promote);

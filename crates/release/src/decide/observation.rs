@@ -18,6 +18,8 @@ pub struct Observation {
     pub rollout: RolloutName,
     /// The workload's namespace in the clusters, for the same purpose.
     pub workload_namespace: String,
+    /// The workload is an object on the hub, so it has no pods of its own.
+    pub is_on_hub: bool,
     pub generation: i64,
     pub deleting: bool,
     /// The selected clusters with their labels, where those are known. `None` if the selection itself is unknown.

@@ -63,7 +63,7 @@ impl World {
         for name in &self.clusters {
             let target =
                 Target::member(Kind::AttachedCluster, name, SecretKey { name: (*name).into(), key: "value".into() });
-            let mut sync = renderer.sync("shop", &spec.sync_policies[0], &target, true).unwrap();
+            let mut sync = renderer.sync(text(&self.policy["name"]), &spec.sync_policies[0], &target, true).unwrap();
             sync.in_waves.clone_from(&self.in_waves);
             wanted.push(sync);
         }
@@ -88,7 +88,10 @@ impl World {
             if plan.writes.is_empty() {
                 return plan;
             }
-            let deletes_sync = |write: &Write| write.kind == self.kind() && matches!(write.action, Action::Delete(_));
+            let deletes_sync = |write: &Write| {
+                write.kind == self.kind()
+                    && matches!(&write.action, Action::Delete(live) if live["spec"]["suspend"] != true)
+            };
             assert!(!plan.writes.iter().any(deletes_sync), "Flux would prune");
             self.hub.perform(plan.writes);
         }
@@ -107,7 +110,7 @@ impl World {
                 "HelmChart" => json!({"artifact": {"revision": self.head, "digest": "any"}}),
                 "HelmRelease" => {
                     let version = text(&spec["chart"]["spec"]["version"]).replace("1.x", self.head);
-                    let history = [json!({"chartVersion": version})];
+                    let history = [json!({"chartVersion": version, "status": "deployed"})];
                     json!({"lastAttemptedGeneration": generation, "lastAttemptedRevision": version, "history": history})
                 }
                 "Kustomization" => {
@@ -216,7 +219,7 @@ fn only_a_failure_of_the_revision_itself_fails_the_release() {
 }
 
 #[test]
-fn a_health_check_that_flux_repeats_counts_only_while_it_is_quick() {
+fn a_health_check_that_flux_repeats_counts_only_while_it_is_quick_and_the_last_one_passed() {
     let mut world = World::git();
     let baseline = world.adopt();
     world.hub.edit(
@@ -226,8 +229,11 @@ fn a_health_check_that_flux_repeats_counts_only_while_it_is_quick() {
         json!([condition("Ready", "Unknown", "Progressing")]),
     );
     assert!(world.reconcile(&idle(&baseline)).healthy);
-    world.hub.now += jiff::SignedDuration::from_secs(20);
-    assert!(!world.reconcile(&idle(&baseline)).healthy);
+    for (last_result, seconds) in [("HealthCheckFailed", 0), ("ReconciliationSucceeded", 20)] {
+        world.hub.edit(Kind::Kustomization, EU, &["status", "history"], json!([{"lastReconciledStatus": last_result}]));
+        world.hub.now += jiff::SignedDuration::from_secs(seconds);
+        assert!(!world.reconcile(&idle(&baseline)).healthy, "{last_result}");
+    }
 }
 
 #[test]
@@ -324,4 +330,35 @@ fn a_hub_that_was_restored_writes_nothing_over_a_later_epoch() {
     assert_eq!(world.applied(EU), "a1");
     let record = world.reconcile(&DesiredState { epoch: 6, ..DesiredState::default() });
     assert_eq!((record.serving, record.rejected), (Some(baseline), Some(latest)));
+}
+
+#[test]
+fn a_renamed_policy_starts_from_the_old_ones_baseline_and_its_old_sync_is_left_alone() {
+    let mut world = World::git();
+    let baseline = world.adopt();
+    world.push("b1");
+    world.policy["name"] = "web".into();
+    world.in_waves = Some(InWaves { rollout: "web-delivery".into(), ..InWaves::default() });
+    for _ in 0..4 {
+        world.hub.perform(world.plan().writes.into_iter().filter(|write| write.object().name() != EU).collect());
+    }
+    world.hub.perform(world.plan().writes);
+    world.reconcile(&idle(&baseline));
+    assert_eq!(world.sync(EU)["spec"]["suspend"], true);
+    assert_eq!(world.applied("web-attachedcluster-eu"), "a1");
+}
+
+#[test]
+fn a_chart_from_git_is_installed_again_for_each_commit_but_only_in_a_release() {
+    let helm = json!({"helm": {"chart": {"spec": {"chart": "./shop"}}}});
+    let mut world = World::new(World::git().source, helm, "a1");
+    let baseline = world.adopt();
+    assert!(world.sync(EU)["spec"]["chart"]["spec"]["reconcileStrategy"].is_null());
+    let canary = testing(&baseline, &world.push("b1"), 100);
+    world.reconcile(&canary);
+    for (attempted, is_applied) in [("1.0.0", false), ("1.0.0+b1", true)] {
+        world.settle();
+        world.hub.edit(Kind::HelmRelease, EU, &["status", "lastAttemptedRevision"], attempted.into());
+        assert_eq!(world.reconcile(&canary).routed, is_applied);
+    }
 }

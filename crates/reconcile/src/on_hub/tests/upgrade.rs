@@ -225,3 +225,31 @@ fn only_what_was_ready_before_and_is_ready_without_the_upgrade_counts_against_it
         expected.inspect(|words| expect_note(seen.waiting.as_ref(), Reason::ClusterUnhealthy, words));
     }
 }
+
+#[test]
+fn a_retry_waits_for_a_release_that_began_while_the_upgrade_was_halted() {
+    let mut hub = Hub::pending();
+    hub.run(&testing(OLD, NEW, 10));
+    hub.run(&idle(OLD));
+    hub.objects.push(neighbour(json!([{"name": "eu", "state": "Canary"}])));
+    assert!(!hub.upgrade(&testing(OLD, NEW, 10)).routed);
+    assert_eq!(hub.run(&testing(OLD, NEW, 50)), "control-plane");
+}
+
+#[test]
+fn a_pool_has_the_new_version_only_if_its_machines_say_so_or_it_has_none() {
+    let cases = [
+        (1, json!([]), false),
+        (0, json!([]), true),
+        (1, json!([{"version": "v1.34.0-eks-1"}]), true),
+        (1, json!([{"version": "v1.34.01"}]), false),
+    ];
+    for (replicas, versions, has_it) in cases {
+        let (mut hub, step) = (Hub::pending(), testing(OLD, NEW, 50));
+        hub.run(&step);
+        let pool = hub.objects.iter_mut().find(|one| one["metadata"]["name"] == "a").unwrap();
+        pool["spec"]["replicas"] = replicas.into();
+        pool["status"]["versions"] = versions.clone();
+        assert_eq!(hub.upgrade(&step).routed, has_it, "{replicas} {versions}");
+    }
+}

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{HubContext, Machines, holds::BEFORE_UPGRADE};
+use super::{HubContext, Machines};
 use crate::{
     context::{CacheMiss, CacheResult, ClusterReader, Outcome, ReadError},
     workload,
@@ -89,22 +89,22 @@ fn unready_nodes(member: &dyn ClusterReader) -> CacheResult<Vec<String>> {
     Ok(unready.map(|node| format!("Node {}", node.name())).collect())
 }
 
-/// Returns whether the upgrade may begin, which is once no other release is running in the cluster. What is not ready
-/// by then is noted on `cluster`, so that it isn't blamed on the upgrade.
-pub fn prepare(ctx: &HubContext, cluster: &mut Object, out: &mut Outcome) -> bool {
-    if cluster.annotation(BEFORE_UPGRADE).is_none() && cluster.annotation(UNREADY_BEFORE).is_some() {
-        return true;
-    }
+/// Returns whether no other Rollout has a wave running in the cluster. Reports those that have.
+pub fn has_no_running_release(ctx: &HubContext, out: &mut Outcome) -> bool {
     out.wake_at(ctx.now + POLL);
     let Some(neighbours) = out.known(neighbours(ctx)) else { return false };
     let running = some_of(neighbours.iter().filter(|one| one.here.is_active()).map(|one| &one.name));
     if !running.is_empty() {
-        out.waiting(Reason::Upgrading, format!("the upgrade begins once the release of {running} has ended here"));
-        return false;
+        out.waiting(Reason::Upgrading, format!("the upgrade goes on once the release of {running} has ended here"));
     }
+    running.is_empty()
+}
+
+/// Notes on `cluster` what is not ready now, so that it isn't blamed on the upgrade. Returns whether that is known.
+pub fn note_unready(ctx: &HubContext, cluster: &mut Object, out: &mut Outcome) -> bool {
     let unready = member(ctx).and_then(|member| {
         let mut unready = unready_nodes(member)?;
-        for neighbour in &neighbours {
+        for neighbour in neighbours(ctx)? {
             unready.extend(neighbour.is_unready(member)?.then(|| neighbour.title()));
         }
         Ok(unready)

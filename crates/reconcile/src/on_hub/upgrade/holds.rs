@@ -4,16 +4,20 @@ use serde_json::Value;
 
 use tidegate_api::object::{
     Object,
-    json::{list_mut, set},
+    json::{self, at, list_mut, text},
 };
 
 /// Keeps an upgrade from beginning. Once one has begun, Cluster API ignores it until the next.
-pub const BEFORE_UPGRADE: &str = "before-upgrade.hook.cluster.cluster.x-k8s.io/tidegate";
+const BEFORE_UPGRADE: &str = "before-upgrade.hook.cluster.cluster.x-k8s.io/tidegate";
 
 /// Keeps a worker pool at its version. It is set in the pool's entry in `spec.topology`.
-pub const DEFER: &str = "topology.cluster.x-k8s.io/defer-upgrade";
+const DEFER: &str = "topology.cluster.x-k8s.io/defer-upgrade";
 
-pub const NAMES: &str = "the annotations whose value is tidegate";
+/// On a Cluster: the pools that tidegate has deferred, separated by commas. The policy in `deploy/hub-upgrades.yaml`
+/// refuses a write that keeps this and drops one of their annotations, as `kubectl apply` would.
+const DEFERRED: &str = "tidegate.dev/deferred-pools";
+
+pub const NAMES: &str = "tidegate.dev/deferred-pools and each annotation whose value is tidegate";
 
 /// The value of both, which tells them from the user's own.
 const OURS: &str = "tidegate";
@@ -38,32 +42,38 @@ impl Scope {
 }
 
 /// Whether Cluster API has passed [`BEFORE_UPGRADE`], and has not finished that upgrade.
-pub fn has_begun(cluster: &Object) -> bool {
+pub fn is_passed(cluster: &Object) -> bool {
     let pending = cluster.annotation("runtime.cluster.x-k8s.io/pending-hooks").unwrap_or("");
     pending.split(',').any(|hook| hook == "AfterClusterUpgrade")
 }
 
-pub fn set_upgrade_hold(cluster: &mut Object, is_held: bool) {
-    cluster.annotate(BEFORE_UPGRADE, is_held.then_some(OURS));
+/// Holds all of the cluster that is outside `lifted`. No pool is deferred until an upgrade begins, so that any tool can
+/// edit the list of pools until then.
+pub fn set(cluster: &mut Object, lifted: Scope, has_begun: bool) {
+    // The hold is put back at once, so that it is there for the next version.
+    cluster.annotate(BEFORE_UPGRADE, (lifted == Scope::Nothing || has_begun).then_some(OURS));
+    let deferred = defer_pools(cluster, if lifted == Scope::Nothing && !has_begun { Scope::All } else { lifted });
+    cluster.annotate(DEFERRED, Some(deferred.join(",")).filter(|names| !names.is_empty()));
 }
 
-/// Defers the worker pools outside `scope`, and no others. A pool that the user has deferred stays so.
-///
-/// No pool is deferred between upgrades, because `kubectl apply` replaces the whole list when the version is changed.
-pub fn defer_pools(cluster: &mut Object, scope: Scope) {
-    let Some(workers) = cluster.0.pointer_mut("/spec/topology/workers") else { return };
-    let mut position = 0;
+/// Defers the worker pools outside `scope`, and returns their names. A pool that the user has deferred stays so.
+fn defer_pools(cluster: &mut Object, scope: Scope) -> Vec<String> {
+    let (mut deferred, mut position) = (Vec::new(), 0);
+    let Some(workers) = cluster.0.pointer_mut("/spec/topology/workers") else { return deferred };
+    let path = ["metadata", "annotations", DEFER];
     for list in POOL_LISTS {
         for pool in list_mut(workers, list) {
-            let path = ["metadata", "annotations", DEFER];
-            match (pool["metadata"]["annotations"][DEFER].as_str(), scope.has_pool(position)) {
-                (None, false) => set(pool, &path, OURS.into()),
+            match (at(pool, &path).as_str(), scope.has_pool(position)) {
+                (None | Some(OURS), false) => {
+                    json::set(pool, &path, OURS.into());
+                    deferred.push(text(&pool["name"]).to_owned());
+                }
                 (Some(OURS), true) => {
-                    set(pool, &path, Value::Null);
+                    json::set(pool, &path, Value::Null);
                     // Cluster API's schema refuses empty metadata.
-                    for path in [&path[..2], &path[..1]] {
-                        if tidegate_api::object::json::at(pool, path).as_object().is_some_and(|one| one.is_empty()) {
-                            set(pool, path, Value::Null);
+                    for parent in [&path[..2], &path[..1]] {
+                        if at(pool, parent).as_object().is_some_and(|fields| fields.is_empty()) {
+                            json::set(pool, parent, Value::Null);
                         }
                     }
                 }
@@ -72,4 +82,5 @@ pub fn defer_pools(cluster: &mut Object, scope: Scope) {
             position += 1;
         }
     }
+    deferred
 }

@@ -11,8 +11,8 @@ mod risks;
 use jiff::SignedDuration;
 
 use super::HubContext;
-use crate::context::{BASELINE, CacheMiss, CacheResult, EPOCH, LEFT, OWNER, Outcome, Purpose, REJECTED, Write};
-use crate::delivery::pinning::{PRIMARY, RECORD};
+use crate::context::{CacheMiss, CacheResult, LEFT, OWNER, Outcome, Purpose, ReadCategory, Write};
+use crate::delivery::pinning::RECORD;
 use holds::Scope;
 use progress::Machines;
 use tidegate_api::{
@@ -26,6 +26,9 @@ use tidegate_api::{
 
 /// On a Cluster, from when its wave starts until it ends: since when other releases have to wait there.
 const UPGRADING: &str = "tidegate.dev/upgrading-since";
+
+/// On a Cluster, once no other release has been found running there, until its wave ends.
+const CLEAR: &str = "tidegate.dev/clear-to-upgrade";
 
 /// How long other Rollouts get to see that annotation, and to save a wave that they had just started.
 const NOTICE: SignedDuration = SignedDuration::from_secs(2);
@@ -55,16 +58,8 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
             return Ok(());
         }
     };
-    out.observed.epoch = cluster.number(EPOCH).unwrap_or(0);
-    if out.observed.epoch > desired.epoch {
+    if !ctx.read_record(&cluster, out) {
         return Ok(());
-    }
-    let is_claimed = cluster.annotation(OWNER).is_some();
-    if is_claimed {
-        let noted = |key| cluster.annotation(key).map(str::to_owned);
-        out.observed.serving = noted(PRIMARY);
-        out.observed.baseline = noted(BASELINE);
-        out.observed.rejected = noted(REJECTED);
     }
     let machines = Machines::read(ctx, &cluster)?;
     if desired.leave {
@@ -73,7 +68,7 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
     }
     let can_hold = can_hold(ctx, &cluster, &machines, out);
     report_source(ctx, &cluster, &machines, can_hold, out);
-    if desired.primary.is_some() && (is_claimed || can_hold) {
+    if desired.primary.is_some() && (cluster.annotation(OWNER).is_some() || can_hold) {
         manage(ctx, &cluster, &machines, can_hold, out);
     }
     Ok(())
@@ -135,9 +130,10 @@ fn can_hold(ctx: &HubContext, cluster: &Object, machines: &Machines, out: &mut O
 fn has_runtime_sdk(ctx: &HubContext, out: &mut Outcome) -> bool {
     let labels = Labels::from([("cluster.x-k8s.io/provider".into(), "cluster-api".into())]);
     let controllers = match ctx.reader.list(Kind::Deployment, "", &labels) {
-        Err(CacheMiss::Loading) => return false,
-        listed => listed.unwrap_or_default(),
+        Err(CacheMiss::Failed(error)) if error.category == ReadCategory::RequestForbidden => Ok(Vec::new()),
+        listed => listed,
     };
+    let Some(controllers) = out.known(controllers) else { return false };
     if controllers.is_empty() {
         let message = Message::new(
             "Cluster API's Deployment is not found, or can't be listed",
@@ -189,27 +185,34 @@ fn allowed_scope(ctx: &HubContext, version: &str) -> Scope {
     }
 }
 
+fn has_begun(cluster: &Object, machines: &Machines) -> bool {
+    holds::is_passed(cluster) || machines.has_any(asked_version(cluster))
+}
+
 fn manage(ctx: &HubContext, cluster: &Shared, machines: &Machines, can_hold: bool, out: &mut Outcome) {
     let (desired, version) = (ctx.desired, asked_version(cluster));
     let scope = allowed_scope(ctx, version);
     let behind = machines.behind(scope, version);
     // With `promote --full` there is never a canary.
     let is_upgrading = scope != Scope::Nothing && (desired.canary.is_some() || (behind.is_some() && desired.hold_size));
-    let has_begun = holds::has_begun(cluster) || machines.has_any(version);
+    let has_begun = has_begun(cluster, machines);
 
-    let mut wanted = recorded(ctx, cluster);
+    let mut wanted = ctx.recorded_on(cluster);
     wanted.unannotate(LEFT);
     wanted.annotate(UPGRADING, is_upgrading.then(|| cluster.time(UPGRADING).unwrap_or(ctx.now)));
-    let may_begin = scope != Scope::Nothing
-        && !has_begun
-        && (can_hold && (!is_upgrading || ctx.has_passed(NOTICE, cluster.time(UPGRADING), out)))
-        && health::prepare(ctx, &mut wanted, out);
+    let is_clear = is_upgrading
+        && (cluster.annotation(CLEAR).is_some()
+            || (can_hold
+                && ctx.has_passed(NOTICE, cluster.time(UPGRADING), out)
+                && health::has_no_running_release(ctx, out)
+                && (has_begun || health::note_unready(ctx, &mut wanted, out))));
+    wanted.annotate(CLEAR, is_clear.then_some(true));
     if scope == Scope::All && behind.is_none() && !desired.hold_size {
         wanted.unannotate(health::UNREADY_BEFORE);
     }
-    holds::set_upgrade_hold(&mut wanted, !may_begin);
-    holds::defer_pools(&mut wanted, if may_begin || has_begun { scope } else { Scope::All });
-    if !out.is_done_else_queue(write(cluster, wanted, scope)) {
+    let lifted = if is_upgrading && !is_clear { Scope::Nothing } else { scope };
+    holds::set(&mut wanted, lifted, has_begun);
+    if !out.is_done_else_queue(write(cluster, wanted, lifted)) {
         return;
     }
 
@@ -221,12 +224,11 @@ fn manage(ctx: &HubContext, cluster: &Shared, machines: &Machines, can_hold: boo
         None if scope != Scope::Nothing && desired.hold_size => health::check(ctx, cluster, machines, out),
         None => true,
     };
-    let is_primary = desired.primary.as_deref() == Some(version);
     // A canary that is no longer the version in the spec is about to be superseded.
     let is_wanted = desired.canary.as_deref().is_none_or(|canary| canary == version);
     out.observed.adopted = true;
-    out.observed.share = if has_begun || may_begin || is_primary { desired.share } else { Default::default() };
-    out.observed.routed = is_healthy && is_wanted;
+    out.observed.share = if lifted != Scope::Nothing { desired.share } else { Default::default() };
+    out.observed.routed = is_healthy && is_wanted && lifted == scope;
     out.observed.rolled = behind.is_none();
     out.observed.healthy = is_healthy;
     out.observed.images = Some(machines.versions().into_iter().map(image).collect());
@@ -240,17 +242,6 @@ fn manage(ctx: &HubContext, cluster: &Shared, machines: &Machines, can_hold: boo
     let is_pending = scope == Scope::Nothing && desired.rejected.as_deref() != Some(version);
     let has_looked = is_pending && risks::report(ctx, version, out);
     out.observed.preflight = (desired.preflight.is_some() && has_looked && can_hold).then_some(Ok(()));
-}
-
-/// The Cluster with the desired state recorded on it.
-fn recorded(ctx: &HubContext, cluster: &Object) -> Object {
-    let (mut wanted, desired) = (cluster.clone(), ctx.desired);
-    wanted.annotate(OWNER, Some(ctx.owner));
-    wanted.annotate(EPOCH, Some(desired.epoch));
-    wanted.annotate(PRIMARY, desired.primary.as_ref());
-    wanted.annotate(BASELINE, desired.baseline.as_ref());
-    wanted.annotate(REJECTED, desired.rejected.as_ref());
-    wanted
 }
 
 fn write(cluster: &Shared, wanted: Object, scope: Scope) -> Option<Write> {
@@ -268,19 +259,18 @@ fn leave(ctx: &HubContext, cluster: &Shared, machines: &Machines, out: &mut Outc
     };
     let version = asked_version(cluster);
     let has_passed = primary == version || machines.behind(Scope::All, version).is_none();
-    let mut wanted = recorded(ctx, cluster);
+    let mut wanted = ctx.recorded_on(cluster);
     wanted.unannotate(UPGRADING);
-    holds::set_upgrade_hold(&mut wanted, !has_passed);
+    wanted.unannotate(CLEAR);
     if has_passed {
-        holds::defer_pools(&mut wanted, Scope::All);
+        holds::set(&mut wanted, Scope::All, false);
         RECORD.into_iter().chain([health::UNREADY_BEFORE]).for_each(|key| wanted.unannotate(key));
     } else {
-        let has_begun = holds::has_begun(cluster) || machines.has_any(version);
-        holds::defer_pools(&mut wanted, if has_begun { Scope::Nothing } else { Scope::All });
+        holds::set(&mut wanted, Scope::Nothing, has_begun(cluster, machines));
         wanted.annotate(LEFT, Some(cluster.time(LEFT).unwrap_or(ctx.now)));
         let message = Message::new(
             format!("the upgrade to {version} has not passed, so it stays held"),
-            format!("create the Rollout again, or remove {} from the Cluster", holds::NAMES),
+            format!("create the Rollout again, or edit the Cluster and remove {}", holds::NAMES),
         );
         out.observed.warnings.push(Note::new(Reason::PrimaryKept, message));
     }

@@ -58,12 +58,12 @@ impl<'a> Machines<'a> {
     }
 
     pub fn has_any(&self, version: &str) -> bool {
-        self.versions().contains(version)
+        self.versions().iter().any(|own| is_version(own, version))
     }
 
     /// The first part of `scope` that doesn't wholly run `version` yet, as a sentence.
     pub fn behind(&self, scope: Scope, version: &str) -> Option<String> {
-        if scope >= Scope::ControlPlane && self.control_plane_versions() != [version] {
+        if scope >= Scope::ControlPlane && !has_only(&self.status["controlPlane"], version) {
             return Some(format!("the control plane does not wholly run {version} yet"));
         }
         let mut pools = self.pools.iter().enumerate().filter(|(position, _)| scope.has_pool(*position));
@@ -85,11 +85,20 @@ fn listed(status: &Value) -> impl Iterator<Item = &str> {
     items(&status["versions"]).iter().map(|entry| text(&entry["version"]))
 }
 
+/// A managed cluster's kubelet adds a suffix to its version, as in `v1.34.2-eks-1a2b3c`.
+fn is_version(own: &str, version: &str) -> bool {
+    own.strip_prefix(version).is_some_and(|suffix| suffix.is_empty() || suffix.starts_with(['-', '+']))
+}
+
+fn has_only(status: &Value, version: &str) -> bool {
+    listed(status).next().is_some() && listed(status).all(|own| is_version(own, version))
+}
+
 /// A pool with no machines lists no version, so its spec is read too.
 fn runs(pool: &Object, version: &str) -> bool {
     pool["spec"]["template"]["spec"]["version"] == version
         && pool["status"]["observedGeneration"] == pool.generation()
-        && listed(&pool["status"]).all(|own| own == version)
+        && (pool["spec"]["replicas"] == 0 || has_only(&pool["status"], version))
 }
 
 /// The end of a sentence about an unfinished upgrade, if Cluster API gives a reason.
