@@ -187,7 +187,11 @@ impl Pair {
                 has_approved = true;
             }
         }
-        self.worlds.iter_mut().for_each(|world| world.is_approved_in_group |= has_approved);
+        // An approval counts for one release of the group.
+        let is_open = self.status.release.as_ref().is_some_and(|release| release.state == State::Open);
+        for world in &mut self.worlds {
+            world.is_approved_in_group = has_approved || (world.is_approved_in_group && is_open);
+        }
     }
 
     fn tick(&mut self) -> Checked {

@@ -49,7 +49,7 @@ pub struct World {
     pub name: &'static str,
     /// What the controller last read of that group.
     pub group: Group,
-    /// Someone has approved a wave for some Rollout of that group.
+    /// Someone has approved a wave for some Rollout, in that group's open release.
     pub is_approved_in_group: bool,
     pub random: Rng,
     /// The true time, in milliseconds.

@@ -33,14 +33,13 @@ impl Publisher {
 
     pub fn publish(&self, about: &Object, Event { warning, note }: &Event) {
         let (namespace, name) = (about.namespace(), about.name());
-        if about["kind"] == Kind::Fleet.name() {
-            tracing::info!(namespace, fleet = name, reason = note.reason.as_str(), "{}", note.message);
-        } else if about["kind"] == Kind::RolloutGroup.name() {
-            tracing::info!(namespace, group = name, reason = note.reason.as_str(), "{}", note.message);
-        } else if *warning {
-            tracing::warn!(namespace, rollout = name, reason = note.reason.as_str(), "{}", note.message);
+        let named = |kind: Kind| (about["kind"] == kind.name()).then_some(name);
+        let (fleet, group) = (named(Kind::Fleet), named(Kind::RolloutGroup));
+        let (rollout, reason) = (fleet.or(group).is_none().then_some(name), note.reason.as_str());
+        if *warning {
+            tracing::warn!(namespace, fleet, group, rollout, reason, "{}", note.message);
         } else {
-            tracing::info!(namespace, rollout = name, reason = note.reason.as_str(), "{}", note.message);
+            tracing::info!(namespace, fleet, group, rollout, reason, "{}", note.message);
         }
         let now = Timestamp::now();
         let unique = name::bounded(name, &format!(".{:x}", now.as_nanosecond()), name::OBJECT);

@@ -2,18 +2,17 @@
 //! repeated here so that they can be checked without an API server.
 
 mod abilities;
-mod admission;
 mod application;
 mod compare;
 mod group;
 mod hook;
 mod metric;
-mod on_hub;
 mod provider;
 mod request_metrics;
 pub mod requests;
 mod routing;
 mod step_checks;
+mod without_pods;
 mod workload;
 
 use std::{collections::BTreeSet, fmt};

@@ -13,13 +13,15 @@ pub fn check(found: &mut Findings, at: &str, block: &RolloutBlock, extensions: &
         let remedy = format!("use {}, a cluster.x-k8s.io/v1beta2 Cluster, or an admission policy", supported_kinds());
         found.add(Severity::Unsupported, format!("{at}.workload.kind"), Message::new("is not supported", remedy));
     }
+    if let Some(kind) = block.workload.workload_kind().filter(|kind| !WorkloadKind::WITH_PODS.contains(kind)) {
+        super::without_pods::check(found, at, block, kind);
+    }
     if block.workload.is_on_hub() {
-        return super::on_hub::check(found, at, block);
+        return;
     }
     if is_in_place(block) {
         batches::check(found, at, block, extensions);
     }
-    super::admission::check(found, at, block);
     if block.traffic_routing_provider == RoutingProvider::None {
         return unrouted(found, at, block, extensions);
     }

@@ -15,6 +15,7 @@ mod plan;
 pub mod plugins;
 pub mod progress;
 mod removal;
+mod render;
 pub mod revision;
 #[cfg(test)]
 mod tests;

@@ -12,6 +12,7 @@ use super::{
     plan::{self, Found},
     progress::{self, DeliveryState, Progress},
     removal::{is_same_delivery, source_of},
+    render,
     revision::{CHART_VERSION, OwnFields, Revision, Version, source_name},
 };
 use crate::context::{self, BASELINE, EPOCH, LEFT, Purpose, REJECTED, REVISION, Write};
@@ -167,7 +168,7 @@ impl<'a> Pins<'a> {
     ) -> Result<Option<Write>, &'static str> {
         let latest = self.latest(wanted, waves);
         let own_fields = waves.own_values(&wanted.spec);
-        let mut object = plan::draft(&self.request.owner, wanted, name, live);
+        let mut object = render::draft(&self.request.owner, wanted, name, live);
         let pinned = live.and_then(|live| live.annotation(REVISION));
         let is_latest = latest.as_ref().is_some_and(|latest| Some(&*latest.hash) == pinned);
         if !is_latest && pinned.is_none_or(|hash| self.stored(&waves.rollout, hash).is_none()) {
@@ -297,7 +298,7 @@ impl<'a> Pins<'a> {
         // A chart's reference is left out, as each of a plugin's clusters may have a source of its own.
         let is_current = match source.kind {
             Kind::HelmChart => ["chart", "version"].iter().all(|field| live["spec"][field] == source.spec[field]),
-            _ => plan::is_written(&self.request.owner, source, live),
+            _ => render::is_written(&self.request.owner, source, live),
         };
         Version::fetched_by(live).filter(|_| is_current && progress::has_applied(live))
     }
@@ -319,7 +320,7 @@ impl<'a> Pins<'a> {
             (_, None) => fetched?,
         };
         // The live spec has the API server's defaults, which would look like a change.
-        let is_unedited = plan::is_written(&self.request.owner, wanted, live);
+        let is_unedited = render::is_written(&self.request.owner, wanted, live);
         let spec = waves.shared_spec(wanted.kind, if is_unedited { &wanted.spec } else { &live["spec"] });
         Some((Revision::new(kind, &source["spec"], version, spec), &source["spec"]))
     }
@@ -328,8 +329,8 @@ impl<'a> Pins<'a> {
 /// Gives a sync the `spec` that applies `revision`.
 pub fn pin(sync: &mut Object, revision: &Revision, spec: Value) {
     let written = digest(&spec.to_string().into());
-    if sync.annotation(plan::WRITTEN) != Some(&written) || !covers(&sync["spec"], &spec) {
-        plan::set_spec(sync, spec, written);
+    if sync.annotation(render::WRITTEN) != Some(&written) || !covers(&sync["spec"], &spec) {
+        render::set_spec(sync, spec, written);
     }
     sync.annotate(REVISION, Some(&revision.hash));
 }

@@ -3,30 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
 use super::{
-    CLUSTER, Guards, OWNER, Owner, PART, SOURCE_KINDS, SYNC_KINDS, Wanted, cluster_of, confirmation,
+    Guards, Owner, PART, SOURCE_KINDS, SYNC_KINDS, Wanted, cluster_of, confirmation,
     pinning::{self, Pins},
     progress::{self, DeliveryState, Progress},
     removal,
+    render::{draft, is_written, set_spec, written},
 };
 use crate::context::{Action, CacheMiss, CacheResult, ClusterReader, Purpose, REVISION, Write};
 use tidegate_api::{
     Note, Reason,
-    object::{
-        Kind, Object, Shared,
-        json::{covers, digest},
-    },
+    object::{Kind, Object, Shared},
     some_of,
 };
-
-/// A digest of what we last wrote. The API server adds defaults, so the spec alone doesn't show a field that was
-/// removed.
-pub(super) const WRITTEN: &str = "tidegate.dev/written";
-
-/// Marks that tidegate set `spec.suspend`. Without this annotation, it was set by `flux suspend` and is kept.
-pub(super) const SUSPENDED: &str = "tidegate.dev/suspended";
 
 pub struct Request<'a> {
     pub owner: Owner<'a>,
@@ -291,16 +281,6 @@ fn is_move(wanted: &Wanted, live: &Object, write: &Write) -> bool {
     takes_effect && removal::is_moved(wanted.kind, live, &wanted.spec)
 }
 
-/// The spec is hashed as text, because a null in a chart's values is significant.
-fn written(owner: &Owner, wanted: &Wanted) -> String {
-    digest(&json!([wanted.spec.to_string(), wanted.labels, owner.references(wanted.kind)]))
-}
-
-/// Whether `live` has been written for `wanted`, and still has its spec.
-pub(super) fn is_written(owner: &Owner, wanted: &Wanted, live: &Object) -> bool {
-    live.annotation(WRITTEN) == Some(&written(owner, wanted)) && covers(&live["spec"], &wanted.spec)
-}
-
 fn write(owner: &Owner, wanted: &Wanted, name: &str, live: Option<&Shared>) -> Option<Write> {
     // Owner references are not restored if nothing else has changed, because removing them is how the garbage collector
     // orphans an object.
@@ -313,29 +293,4 @@ fn write(owner: &Owner, wanted: &Wanted, name: &str, live: Option<&Shared>) -> O
     }
     set_spec(&mut object, wanted.spec.clone(), written(owner, wanted));
     Write::ensure(wanted.kind, live, object, Purpose::WriteFluxObject)
-}
-
-/// `live`, or a new object, with the metadata of `wanted`.
-pub(super) fn draft(owner: &Owner, wanted: &Wanted, name: &str, live: Option<&Shared>) -> Object {
-    let mut object =
-        live.map_or_else(|| Object::new(wanted.kind, owner.object.namespace(), name), |live| Object::clone(live));
-    object.set(&["metadata", "ownerReferences"], owner.references(wanted.kind));
-    wanted.labels.iter().for_each(|(key, value)| object.set(&["metadata", "labels", key], value.as_str()));
-    wanted.annotations.iter().for_each(|(key, value)| object.annotate(key, Some(value)));
-    object.annotate(OWNER, Some(owner.mark()));
-    object.annotate(PART, Some(&wanted.part));
-    object.annotate(CLUSTER, wanted.cluster.as_ref());
-    object.unannotate(confirmation::MARK);
-    object
-}
-
-/// Replaces the spec, except for a `suspend` that someone has set by hand. `written` identifies the new spec.
-pub(super) fn set_spec(object: &mut Object, spec: Value, written: String) {
-    let by_hand = progress::is_suspended(object) && object.annotation(SUSPENDED).is_none() && spec["suspend"].is_null();
-    object.annotate(SUSPENDED, (spec["suspend"] == true).then_some(true));
-    object.annotate(WRITTEN, Some(written));
-    object.set(&["spec"], spec);
-    if by_hand {
-        object.set(&["spec", "suspend"], true);
-    }
 }

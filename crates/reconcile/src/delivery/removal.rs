@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::{
     Item, PART, Plan, Request, SOURCE_KINDS, SYNC_KINDS, Wanted, cluster_of,
     confirmation::{Decision, MARK, Removal},
-    plan::{SUSPENDED, WRITTEN},
     progress::{self, DeliveryState, Progress},
+    render::{SUSPENDED, WRITTEN},
 };
 use crate::context::{Purpose, Write};
 use tidegate_api::{
