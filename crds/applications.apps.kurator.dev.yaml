@@ -344,7 +344,8 @@ spec:
                           description: >-
                             Promotes each wave once its canaries are ready, with no steps and no checks.
                             `confirm-rollout`, `rollback`, `post-rollout` and `event` hooks are still called,
-                            and the other hooks are skipped.
+                            and the other hooks are skipped. A workload with no Service has no canary pods
+                            then, so only its primary's rolling update guards it.
                           type: boolean
                         suspend:
                           description: >-
@@ -1303,7 +1304,8 @@ spec:
                               description: >-
                                 Promotes each wave once its canaries are ready, with no steps and no checks.
                                 `confirm-rollout`, `rollback`, `post-rollout` and `event` hooks are still called,
-                                and the other hooks are skipped.
+                                and the other hooks are skipped. A workload with no Service has no canary pods
+                                then, so only its primary's rolling update guards it.
                               type: boolean
                             suspend:
                               description: >-

@@ -280,7 +280,8 @@ spec:
                     description: >-
                       How a change to a plugin moves through the members. Each chart has a Rollout,
                       `<fleet>-<chart>`. Defaults to a first wave with 10% of the clusters, and then the
-                      rest. A plugin is first installed in all members at once.
+                      rest, and a timeout of 1200 seconds. A plugin is first installed in all members
+                      at once.
                     properties:
                       alerts:
                         description: >-
@@ -432,7 +433,8 @@ spec:
                         description: >-
                           Promotes each wave once its canaries are ready, with no steps and no checks.
                           `confirm-rollout`, `rollback`, `post-rollout` and `event` hooks are still called,
-                          and the other hooks are skipped.
+                          and the other hooks are skipped. A workload with no Service has no canary pods
+                          then, so only its primary's rolling update guards it.
                         type: boolean
                       suspend:
                         description: >-

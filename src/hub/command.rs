@@ -38,8 +38,8 @@ pub fn new_id() -> String {
 /// Stores a command for the current state of `rollout`, and returns the stored command.
 pub async fn store(hub: &Hub, verb: Verb, command: Command, rollout: &Snapshot, dry_run: bool) -> Result<Command> {
     let (command, name) = (pin_to_release(verb, Command { id: new_id(), ..command }, &rollout.status), rollout.name());
-    let has_no_pods = (verb == Verb::Restart && rollout.is_on_hub()).then(|| tidegate_api::NO_PODS.into());
-    if let Some(why) = has_no_pods.or_else(|| command.refusal(verb, &rollout.status, &rollout.id())) {
+    let unsuited = rollout.workload_kind().and_then(|kind| command.refusal_for(verb, kind));
+    if let Some(why) = unsuited.or_else(|| command.refusal(verb, &rollout.status, &rollout.id())) {
         return Err(Inapplicable { verb, rollout: name.into(), why }.into());
     }
     let annotations = json!({verb.annotation(): serde_json::to_string(&command)?});

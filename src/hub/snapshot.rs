@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use tidegate_api::{
-    Acknowledgement, Command, RolloutBlock, RolloutName, RolloutPolicy, RolloutStatus, Verb,
+    Acknowledgement, Command, RolloutBlock, RolloutName, RolloutPolicy, RolloutStatus, Verb, WorkloadKind,
     expansion::policy_in_force,
     object::json::{items, strings, text},
     one_line,
@@ -55,8 +55,8 @@ impl Snapshot {
         text(&self.object["spec"]["destination"]["fleet"])
     }
 
-    pub fn is_on_hub(&self) -> bool {
-        RolloutBlock::deserialize(&self.object["spec"]).is_ok_and(|block| block.workload.is_on_hub())
+    pub fn workload_kind(&self) -> Option<WorkloadKind> {
+        RolloutBlock::deserialize(&self.object["spec"]).ok()?.workload.workload_kind()
     }
 
     /// The Application that made this Rollout.

@@ -44,7 +44,7 @@ pub fn read(task: &Task, object: &Object, spec: &RolloutSpec, status: &RolloutSt
         deleting: object.is_deleting(),
         blocker: validate::blocker(&findings),
         not_acted_on: validate::not_acted_on(&findings),
-        is_on_hub: spec.block.workload.is_on_hub(),
+        workload_kind: spec.block.workload.workload_kind(),
         commands: Command::stored(&annotations),
         alerts: Alert::stored(&annotations).map(|(_, alert)| alert).collect(),
         leading_since: task.context.leadership.since(),

@@ -16,7 +16,7 @@ occurs in several places is described at the first. `kubectl explain` gives the 
 ";
 
 /// A map with at least this many fields, all of which an earlier map has, links to that map and gets no table.
-const WORTH_SHARING: usize = 8;
+const WORTH_SHARING: usize = 5;
 
 pub fn of(crds: &[Value]) -> String {
     let kind = |crd: &Value| text(&crd["spec"]["names"]["kind"]).to_owned();

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Labels, Release, RolloutStatus, Stage, State, is_default, one_line, some_of};
+use super::{Labels, Release, RolloutStatus, Stage, State, WorkloadKind, is_default, one_line, some_of};
 use crate::reason::{Override, Reason};
 
 /// What to do. Commands that arrive together are taken in this order.
@@ -206,8 +206,20 @@ fn is_rolled_back_by_group(release: &Release) -> bool {
         && release.cause.as_ref().is_some_and(|cause| cause.reason == Reason::GroupRolledBack)
 }
 
-/// Why `restart` is refused for a workload on the hub.
-pub const NO_PODS: &str = "its workload has no pods of its own";
+impl Command {
+    /// Why the command can never apply to this kind of workload, if it can't.
+    pub fn refusal_for(&self, verb: Verb, kind: WorkloadKind) -> Option<String> {
+        let why = match (verb, kind) {
+            (Verb::Restart, _) if WorkloadKind::ON_HUB.contains(&kind) => "its workload has no pods of its own",
+            (Verb::Undo, WorkloadKind::Cluster) => "a Kubernetes upgrade can't be taken back",
+            (Verb::Promote, WorkloadKind::Cluster) if self.full => {
+                "--full would upgrade every cluster at once, with no way back; promote each step without it"
+            }
+            _ => return None,
+        };
+        Some(why.into())
+    }
+}
 
 fn restart_refusal(status: &RolloutStatus, rollout: &RolloutName) -> Option<String> {
     if status.running_restart().is_some() {

@@ -78,7 +78,8 @@ pub struct RolloutPolicy {
     /// `resume`.
     pub on_failure: Option<OnFailure>,
     /// Promotes each wave once its canaries are ready, with no steps and no checks. `confirm-rollout`, `rollback`,
-    /// `post-rollout` and `event` hooks are still called, and the other hooks are skipped.
+    /// `post-rollout` and `event` hooks are still called, and the other hooks are skipped. A workload with no Service
+    /// has no canary pods then, so only its primary's rolling update guards it.
     pub skip_traffic_analysis: Option<bool>,
     /// Starts no release, and holds an open one where it is. Checks and rollbacks continue.
     pub suspend: Option<bool>,

@@ -155,11 +155,39 @@ fn in_waves(found: &mut Findings, at: &str, policy: &SyncPolicy, source: Option<
     } else if git.is_some_and(|spec| !items(field(spec, &["include"])).is_empty()) {
         let message = "can't pin what spec.source.gitRepository.include brings; use submodules, or an OCI artifact";
         found.add(Severity::Invalid, at, message);
-    } else if policy.kustomization.as_ref().is_some_and(|spec| !items(field(spec, &["dependsOn"])).is_empty()) {
-        let message = "makes dependsOn wait only for readiness, and not for the same commit; order the policies' \
-                       Rollouts with a RolloutGroup";
-        found.add(Severity::Advice, at, message);
+    } else if let Some(((kind, spec), waves)) = policy.sync().zip(policy.in_waves.as_ref()) {
+        risks_in_waves(kind, spec, waves).into_iter().for_each(|risk| found.add(Severity::Advice, at.clone(), risk));
     }
+}
+
+/// The settings of a sync's `spec` that don't go well with waves.
+fn risks_in_waves(kind: Kind, spec: &Opaque, waves: &RolloutPolicy) -> Vec<&'static str> {
+    let has = |name: &str| !items(field(spec, &[name])).is_empty();
+    let skips_health =
+        (field(spec, &["wait"]) == false && !has("healthChecks")) || field(spec, &["upgrade", "disableWait"]) == true;
+    let timeout = text(field(spec, &["timeout"])).parse::<jiff::SignedDuration>();
+    // A template may have metrics, or a longer timeout.
+    let is_whole = !waves.uses_templates();
+    let risks = [
+        (
+            kind == Kind::Kustomization && has("dependsOn"),
+            "makes dependsOn wait only for readiness, and not for the same commit; order the policies' Rollouts with \
+             a RolloutGroup",
+        ),
+        (
+            skips_health && is_whole && waves.metrics().is_empty(),
+            "has no metric, and Flux is told not to wait for health, so any revision passes; add one, or let Flux wait",
+        ),
+        (
+            is_whole && timeout.is_ok_and(|timeout| timeout >= waves.timeout()),
+            "times out before Flux does, so a slow revision fails; raise rolloutTimeoutSeconds above Flux's timeout",
+        ),
+        (
+            field(spec, &["upgrade", "remediation", "strategy"]) == "uninstall",
+            "pins a failed upgrade back, but upgrade.remediation makes Flux uninstall it first; remove that strategy",
+        ),
+    ];
+    risks.into_iter().filter(|(applies, _)| *applies).map(|(_, message)| message).collect()
 }
 
 fn destination(found: &mut Findings, at: &str, destination: Option<&Destination>) {
@@ -243,6 +271,23 @@ mod tests {
             let blocker =
                 super::super::blocker(&application("shop", &spec, &crate::testing::EXTENSIONS)).expect(expected);
             assert!(blocker.message.contains(expected), "{blocker:?} lacks {expected:?}");
+        }
+    }
+
+    #[test]
+    fn settings_of_flux_that_defeat_the_waves_get_advice() {
+        let cases = [
+            (json!({"kustomization": {"timeout": "5m"}}), ""),
+            (json!({"kustomization": {"timeout": "10m0s"}}), "times out"),
+            (json!({"kustomization": {"dependsOn": [{"name": "crds"}]}}), "dependsOn"),
+            (json!({"kustomization": {"wait": false}}), "any revision passes"),
+            (json!({"helm": {"upgrade": {"remediation": {"strategy": "uninstall"}}}}), "uninstall it first"),
+        ];
+        for (policy, expected) in cases {
+            let policy: SyncPolicy = serde_json::from_value(policy).unwrap();
+            let (kind, spec) = policy.sync().unwrap();
+            let advice = risks_in_waves(kind, spec, &RolloutPolicy::default()).concat();
+            assert!(advice.contains(expected) && advice.is_empty() == expected.is_empty(), "{advice}");
         }
     }
 }

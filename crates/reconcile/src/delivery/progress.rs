@@ -66,6 +66,9 @@ pub fn of(kind: Kind, live: &Object) -> Progress {
     // Flux never looks at a HelmRepository of this type, and gives it no status.
     if has_applied(live) || is_suspended(live) || (kind == Kind::HelmRepository && live["spec"]["type"] == "oci") {
         Progress::new(DeliveryState::Done, Reason::Delivered, "")
+    } else if ready.is_unknown() && !is_current(live) {
+        let message = format!("{name}: Flux is still busy with its earlier spec: {}", ready.message());
+        Progress::new(DeliveryState::Waiting, Reason::Delivering, message)
     } else if !ready.exists() || !is_current(live) {
         let message = format!("Flux has not looked at {name} yet; if this lasts, check that its controllers run");
         Progress::new(DeliveryState::Waiting, Reason::Delivering, message)

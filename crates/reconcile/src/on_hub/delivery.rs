@@ -241,10 +241,11 @@ fn report_flux(ctx: &HubContext, sync: &Object, target: &Stored, out: &mut Outco
     if is_applied {
         return true;
     }
-    let said = match progress::is_current(sync) && ready.exists() {
-        true => format!("{name}: {}", ready.message()),
-        false => format!("Flux has not finished with {name} yet"),
+    let said = match (progress::is_current(sync), ready.exists()) {
+        (true, true) => format!("{name}: {}", ready.message()),
+        _ => progress::of(ctx.kind(), sync).note.message,
     };
+    let said = if said.is_empty() { format!("Flux has not applied {name} yet") } else { said };
     let has_failed = ready.is_false() && (FAILURES.contains(&ready.reason()) || sync.condition("Stalled").is_true());
     if is_about_target && has_failed {
         out.observed.failure = Some(Note::new(Reason::RevisionFailed, &said));

@@ -2,8 +2,7 @@
 
 use super::{alerts, changes, holds, inputs::Inputs, outcome, plan::Plan, restarts};
 use tidegate_api::{
-    Acknowledgement, ClusterState, Command, Metric, NO_PODS, Note, Reason, UNNAMED_USER, Verb, one_line, recorded_user,
-    some_of,
+    Acknowledgement, ClusterState, Command, Metric, Note, Reason, UNNAMED_USER, Verb, one_line, recorded_user, some_of,
 };
 
 /// How many accepted commands the status keeps.
@@ -28,7 +27,12 @@ pub fn take(inputs: &Inputs, plan: &mut Plan) {
             Ok(command) if *verb == Verb::Promote && command.override_freeze && inputs.observation.frozen.is_none() => {
                 Err("the fleet is not frozen".into())
             }
-            Ok(_) if *verb == Verb::Restart && inputs.observation.is_on_hub => Err(NO_PODS.into()),
+            Ok(command)
+                if let Some(why) =
+                    inputs.observation.workload_kind.and_then(|kind| command.refusal_for(*verb, kind)) =>
+            {
+                Err(why)
+            }
             Ok(command) => command.refusal(*verb, &plan.status, &inputs.observation.rollout).map_or(Ok(command), Err),
         };
         let hold = plan.open_release().and_then(|release| release.hold.as_ref()).filter(|_| *verb == Verb::Promote);

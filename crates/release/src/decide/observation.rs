@@ -9,7 +9,9 @@ use super::{
     hook_calls::{Answer, HookCall},
     requests::{AnalysisRun, Samples},
 };
-use tidegate_api::{Alert, Command, Cordon, Labels, Note, RolloutName, RolloutStatus, Verb, state::ClusterReport};
+use tidegate_api::{
+    Alert, Command, Cordon, Labels, Note, RolloutName, RolloutStatus, Verb, WorkloadKind, state::ClusterReport,
+};
 
 /// Everything outside the status that a decision depends on.
 #[derive(Clone, Debug, Default)]
@@ -18,8 +20,8 @@ pub struct Observation {
     pub rollout: RolloutName,
     /// The workload's namespace in the clusters, for the same purpose.
     pub workload_namespace: String,
-    /// The workload is an object on the hub, so it has no pods of its own.
-    pub is_on_hub: bool,
+    /// Some commands don't apply to some kinds.
+    pub workload_kind: Option<WorkloadKind>,
     pub generation: i64,
     pub deleting: bool,
     /// The selected clusters with their labels, where those are known. `None` if the selection itself is unknown.

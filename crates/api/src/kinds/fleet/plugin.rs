@@ -14,7 +14,7 @@ use crate::kinds::{Opaque, RolloutPolicy, Wave};
 #[serde(rename_all = "camelCase")]
 pub struct Plugins {
     /// How a change to a plugin moves through the members. Each chart has a Rollout, `<fleet>-<chart>`. Defaults to a
-    /// first wave with 10% of the clusters, and then the rest. A plugin is first installed in all members at once.
+    /// first wave with 10% of the clusters, and then the rest, and a timeout of 1200 seconds. A plugin is first installed in all members at once.
     pub in_waves: Option<RolloutPolicy>,
     /// The ServiceAccount, in this namespace, as which Flux installs Thanos Query and Grafana on the hub. They need it
     /// unless the controller has `--allow-cross-namespace`.

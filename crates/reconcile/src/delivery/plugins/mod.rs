@@ -20,6 +20,9 @@ const OWN_FIELDS: &[&[&str]] = &[&["dependsOn"], monitoring::CLUSTER_LABEL, moni
 /// Both charts of a plugin change with one edit of the Fleet, so their group need not wait long for the second.
 const GROUP_ARRIVAL_SECONDS: u32 = 5;
 
+/// Longer than Helm may take, so that a failed release has Helm's own error as its cause.
+const TIMEOUT_SECONDS: u32 = 1200;
+
 /// One chart of a plugin.
 pub struct Component {
     pub plugin: &'static str,
@@ -69,6 +72,7 @@ impl Component {
         if destination.is_none() {
             policy = Default::default();
         }
+        policy.rollout_timeout_seconds.get_or_insert(TIMEOUT_SECONDS);
         let spec = RolloutSpec::for_delivery(Kind::HelmRelease, &name, self.namespace, destination, policy);
         (name, spec)
     }
@@ -117,7 +121,8 @@ impl Component {
             let common = [
                 ("chart", json!({"spec": {"chart": chart, "version": version, "sourceRef": reference}})),
                 ("interval", json!("1m0s")),
-                ("timeout", json!("15m0s")),
+                // A rollback waits for this, unless Flux cancels a running upgrade. Kyverno's is Kurator's.
+                ("timeout", json!(if has_own_sources { "15m0s" } else { "5m0s" })),
                 ("targetNamespace", json!(self.namespace)),
                 ("storageNamespace", json!(self.namespace)),
                 ("kubeConfig", target.kube_config()),

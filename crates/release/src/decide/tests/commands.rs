@@ -141,3 +141,19 @@ fn undo_returns_to_an_earlier_release_with_no_canary() {
         assert_eq!(world.weights("a"), before);
     }
 }
+
+#[test]
+fn a_command_that_a_kind_of_workload_cannot_carry_out_is_refused() {
+    use tidegate_api::WorkloadKind::{Cluster, HelmRelease};
+    let forced = Command { force: true, ..Command::default() };
+    let cases = [
+        (HelmRelease, Verb::Restart, Command::default(), "no pods"),
+        (Cluster, Verb::Undo, forced, "can't be taken back"),
+        (Cluster, Verb::Promote, full(), "every cluster at once"),
+    ];
+    for (kind, verb, command, words) in cases {
+        let mut world = World::releasing(json!({}));
+        world.seen.workload_kind = Some(kind);
+        expect_words(&world.refusal(verb, command), &[words]);
+    }
+}

@@ -51,10 +51,3 @@ fn a_restart_leaves_out_a_cordoned_cluster_and_waits_for_one_whose_canary_has_tr
     assert!(restarting(world.until("v1+20 v1+20").give(Verb::Restart).run(30)).is_empty());
     assert!(world.give(Verb::Promote).until("v2+0 v2+0 Succeeded").run(10).status.restart.is_none());
 }
-
-#[test]
-fn a_workload_on_the_hub_has_nothing_to_restart() {
-    let mut world = World::adopted(json!({}));
-    world.seen.is_on_hub = true;
-    expect_words(&world.refusal(Verb::Restart, Command::default()), &["no pods"]);
-}
