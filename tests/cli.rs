@@ -35,7 +35,7 @@ fn lint_fails_on_errors_and_not_on_warnings() {
     assert_eq!((code, &*out), (1, expected));
 
     let (code, out, _) =
-        run(&mut tidegate(&["lint", "-", "-o", "json"]), &format!("{FLEET}  plugin: {{grafana: {{}}}}\n"));
+        run(&mut tidegate(&["lint", "-", "-o", "json"]), &format!("{FLEET}  plugin: {{backup: {{}}}}\n"));
     let finding = &out.parse::<Value>().unwrap()["findings"][0];
     assert_eq!((code, finding["severity"].as_str(), finding["line"].as_u64()), (0, Some("warning"), Some(5)));
 }
@@ -62,7 +62,7 @@ fn lint_reads_directories_and_lists_and_goes_on_after_a_missing_file() {
 fn a_closed_pipe_changes_no_exit_code() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let (code, _, err) = run(tidegate(&["lint", "-"]).stdout(writer), &format!("{FLEET}  plugin: {{grafana: {{}}}}\n"));
+    let (code, _, err) = run(tidegate(&["lint", "-"]).stdout(writer), &format!("{FLEET}  plugin: {{backup: {{}}}}\n"));
     assert_eq!((code, &*err), (0, "1 object checked: 0 errors, 1 warning\n"));
 }
 
