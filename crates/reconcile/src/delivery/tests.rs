@@ -333,3 +333,23 @@ fn removing_one_of_a_clusters_two_names_prunes_nothing() {
     hub.settle(&[policy("a", ".")], &["eu"]);
     assert_eq!((hub.syncs(), hub.pruned.len()), (vec![A], 0));
 }
+
+/// If this fails, an upgrade from 0.1.0 would take the HelmRelease for edited, and start a release of Kyverno.
+#[test]
+fn kyvernos_helm_release_has_the_spec_that_the_first_version_wrote() {
+    let settings = serde_json::from_value(json!({"policy": {"kyverno": {}}})).unwrap();
+    let components = plugins::components("prod", &settings, &Default::default());
+    let wanted = components[0].wanted(&Object::new(Kind::Fleet, "web", "prod"), &[target("eu")], Default::default());
+    let source = json!({"kind": "HelmRepository", "name": "kyverno-eu"});
+    let expected = json!({
+        "chart": {"spec": {"chart": "kyverno", "version": "3.0.0", "sourceRef": source}},
+        "values": {"fullnameOverride": "kyverno"},
+        "interval": "1m0s",
+        "timeout": "15m0s",
+        "install": {"createNamespace": true},
+        "targetNamespace": "kyverno",
+        "storageNamespace": "kyverno",
+        "kubeConfig": {"secretRef": {"name": "eu", "key": "value"}},
+    });
+    assert_eq!((&*wanted[1].names[0], &wanted[1].spec), ("kyverno-eu", &expected));
+}

@@ -121,12 +121,18 @@ async fn any_generated_route_is_accepted_through_a_release_or_refused_before_any
         let analysis = json!({"sessionAffinity": random.bool().then(|| json!({}))});
         let policy = json!({"trafficRouting": routing, "trafficAnalysis": analysis, "drainSeconds": 0});
         stage.apply(stage.hub(), &[rollout(merged(manual_steps(&[50]), policy))]).await?;
-        let stalled = |status: &Value| condition(status, "Stalled")["reason"].as_str().map(str::to_owned);
-        let status =
-            stage.until_status("a verdict", |status| status["phase"] == "Ready" || stalled(status).is_some()).await?;
+        // The workload has no replicas, which says nothing about the route.
+        let stalled = |status: &Value| {
+            condition(status, "Stalled")["reason"]
+                .as_str()
+                .filter(|reason| *reason != "PrimaryStopped")
+                .map(str::to_owned)
+        };
+        let is_adopted = |status: &Value| cluster_status(status, "us-1")["state"] == "Idle";
+        let status = stage.until_status("a verdict", |status| is_adopted(status) || stalled(status).is_some()).await?;
         *outcomes.entry(stalled(&status).unwrap_or("accepted".into())).or_insert(0) += 1;
         if stalled(&status).is_some() {
-            assert_eq!(live(&stage, "Service", "shop").await?, untouched, "{routing}");
+            assert_eq!(live(&stage, "Service", "shop").await?, untouched, "{routing}: {}", status["message"]);
         } else {
             stage.set_image(V2).await?;
             let has_begun =
