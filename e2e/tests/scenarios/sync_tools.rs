@@ -148,7 +148,8 @@ async fn with_the_hub_stopped_or_the_rollout_removed_a_reapplied_rejected_revisi
     let has_pods = |source: &Value| source["status"]["updatedReplicas"] == 2;
     stage.until(stage.members[0], "Deployment", "shop", "its pods to be made", has_pods).await?;
     traffic.expect_only(V1).await?;
-    assert_eq!(traffic.since(mark).to_image(V2), 0);
+    let since = traffic.since(mark);
+    ensure!(since.to_image(V2) == 0, "the rejected revision got requests: {since}");
     traffic.expect_no_loss(Some(V2))
 }
 

@@ -188,7 +188,7 @@ pub fn retire(snapshot: &Snapshot, live: &Shared, fenced: bool, out: &mut Outcom
     if idle && since.is_some() && snapshot.has_drained(live, IDLE, out) {
         let is_released = snapshot.router.release_canary(snapshot.ctx, out);
         if out.known(is_released) == Some(true) {
-            out.queue(Write::delete(snapshot.ctx.kind(), live));
+            remove(snapshot, live, out);
         }
         return;
     }
@@ -199,6 +199,25 @@ pub fn retire(snapshot: &Snapshot, live: &Shared, fenced: bool, out: &mut Outcom
     if idle {
         out.waiting(Reason::Draining, format!("traffic is draining from {}", status::title(live)));
     }
+}
+
+/// Deletes a canary that has drained. Unless it was promoted, its pods are stopped first. The garbage collector would
+/// remove them only later, and until then the user's own selector would reach them once it is restored or re-applied.
+fn remove(snapshot: &Snapshot, live: &Shared, out: &mut Outcome) {
+    let (ctx, shape) = (snapshot.ctx, shape::of(live));
+    let is_promoted = live.annotation(REVISION).is_some_and(|hash| ctx.desired.primary.as_deref() == Some(hash));
+    let mut stopped = Object::clone(live);
+    shape.stop(&mut stopped);
+    // A DaemonSet's status counts a pod that is being deleted, which on a node that is down could be forever.
+    let has_no_pods = if shape.has_replicas() { status::is_empty(live) } else { status::is_observed(live) };
+    if is_promoted || (live["spec"] == stopped["spec"] && has_no_pods) {
+        out.queue(Write::delete(ctx.kind(), live));
+        return;
+    }
+    // Without a revision, a retry can't take this canary's stopping pods for ready ones.
+    stopped.unannotate(REVISION);
+    out.queue(Write::ensure(ctx.kind(), Some(live), stopped, Purpose::StopPods));
+    out.waiting(Reason::Draining, format!("{} is stopping its pods", status::title(live)));
 }
 
 /// Checks with dry runs whether the cluster would admit the canary and its pods.

@@ -37,6 +37,8 @@ pub struct Cluster {
     pub room: Option<usize>,
     /// The readiness gates that a new pod with these labels gets. A test must make such a pod ready itself.
     pub gates: Option<Gates>,
+    /// Whether the garbage collector is behind, so that a deleted object's ReplicaSets and pods stay.
+    pub keeps_garbage: bool,
 }
 
 fn is_owned_by(object: &Object, owner: &Object) -> bool {
@@ -80,6 +82,9 @@ impl Cluster {
     /// Deletes an object, and what it owns.
     pub fn delete(&mut self, kind: Kind, name: &str) {
         let owner = self.objects.remove(&(kind, name.into())).unwrap();
+        if self.keeps_garbage {
+            return;
+        }
         for kind in [Kind::ReplicaSet, Kind::Pod] {
             self.owned_by(kind, &owner).iter().for_each(|child| self.delete(kind, child.name()));
         }

@@ -1,10 +1,13 @@
-//! Tests which edits of a rejected change count as a new attempt.
+//! Tests that a rejected change gets no request, and which edits of it count as a new attempt.
 
 use serde_json::json;
 
 use super::{World, container, manifest};
 use crate::workload::change::RESTARTED_AT;
-use tidegate_api::{Verb, object::Object};
+use tidegate_api::{
+    Phase, Verb,
+    object::{Kind, Object},
+};
 
 fn image(live: &mut Object) {
     container(live)["image"] = "shop:2".into();
@@ -85,4 +88,29 @@ fn a_restart_after_a_rollback_restarts_what_serves_each_time_and_starts_no_relea
         assert_eq!((&*world.serving(), world.status.release_number()), ("3 × shop:1 a", 1));
     }
     world.expect_no_writes();
+}
+
+#[test]
+fn a_selector_that_is_applied_again_after_a_rollback_finds_no_pod_of_the_canary() {
+    let mut world = World::new().adopted();
+    world.cluster.keeps_garbage = true;
+    world.release(image);
+    world.command(Verb::Abort);
+    assert_eq!(world.status.phase, Phase::RolledBack);
+
+    world.cluster.edit(Kind::Service, "shop", |live| live.set(&["spec", "selector"], json!({"app": "shop"})));
+    assert_eq!(world.serving(), "3 × shop:1 a");
+}
+
+#[test]
+fn a_selector_that_is_handed_back_during_a_release_finds_no_pod_of_the_canary() {
+    let mut world = World::new().adopted();
+    world.cluster.keeps_garbage = true;
+    world.release(image);
+    world.edit("shop", |live| live.set(&["spec", "template"], manifest("shop:1")["template"].take()));
+    world.remove();
+
+    assert_eq!(world.get(Kind::Service, "shop")["spec"]["selector"], json!({"app": "shop"}));
+    // The primary's pods are left too.
+    assert_eq!(world.serving(), "6 × shop:1 a");
 }
