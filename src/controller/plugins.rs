@@ -12,8 +12,8 @@ use super::{
     supervisor::{Task, has_finalizer, parse},
 };
 use tidegate_api::{
-    Allowance, FINALIZER, FleetPrometheus, HUB, ListedCluster, Message, Note, Opaque, Plugins, Reason,
-    RolloutGroupSpec, RolloutSpec, RolloutStatus, StoredStatus, Via,
+    Allowance, FINALIZER, FleetPrometheus, HUB, Message, Note, Opaque, Plugins, Reason, RolloutGroupSpec, RolloutSpec,
+    RolloutStatus, Via,
     object::{Kind, Object, Shared},
 };
 use tidegate_cluster::{Connection, Error, Reader};
@@ -116,11 +116,7 @@ pub fn plan(task: &Task, fleet: &Shared, membership: Option<&Membership>) -> Cac
     for rollout in &plan.owned {
         // Reading the Rollout by name subscribes to changes of its status.
         task.reader().exists(Kind::Rollout, &task.namespace, rollout.name())?;
-        for ListedCluster { name: cluster, .. } in StoredStatus(rollout).clusters() {
-            if !guards.rolling.contains(&(rollout.name().into(), cluster.clone())) {
-                guards.held.entry(cluster).or_insert(format!("Rollout {} has left it", rollout.name()));
-            }
-        }
+        guards.wait_for(rollout, "has left it");
     }
     let request = Request {
         owner: Owner { object: fleet, anchor: None },

@@ -9,7 +9,7 @@ use crate::controller::{
     supervisor::{Task, parse},
 };
 use tidegate_api::{
-    ApplicationSpec, Destination, ListedCluster, Note, Reason, StoredStatus, delivery_name,
+    ApplicationSpec, Destination, Note, Reason, delivery_name,
     object::{Kind, Object, Shared},
     validate,
 };
@@ -55,12 +55,7 @@ pub async fn read(
     for rollout in rollouts {
         // Reading the Rollout by name subscribes to changes of its status.
         task.reader().exists(Kind::Rollout, &task.namespace, rollout.name())?;
-        for ListedCluster { name: cluster, .. } in StoredStatus(rollout).clusters() {
-            if !desired.guards.rolling.contains(&(rollout.name().into(), cluster.clone())) {
-                let until = format!("Rollout {} has handed its workload back", rollout.name());
-                desired.guards.held.entry(cluster).or_insert(until);
-            }
-        }
+        desired.guards.wait_for(rollout, "has handed its workload back");
     }
     Ok(desired)
 }

@@ -5,6 +5,7 @@
 
 mod host;
 mod on_hub;
+mod writes;
 
 use std::{
     ops::ControlFlow::{self, Break, Continue},
@@ -12,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{OptionFuture, join_all, select};
+use futures::future::{OptionFuture, select};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
@@ -27,11 +28,11 @@ use crate::{
 };
 use tidegate_api::{
     Note, Reason, RolloutName,
-    object::{Kind, Object},
+    object::Kind,
     state::{Assignment, ClusterReport, DesiredState, Identity, Priority, Reconciled},
 };
 use tidegate_reconcile::{
-    context::{Action, CacheMiss, ClusterContext, Outcome, Purpose, ReadError, Write},
+    context::{CacheMiss, ClusterContext, Outcome, Purpose, ReadError, Write},
     fail_safe::{self, Agent},
     karmada::{Lag, OverrideState},
     workload,
@@ -466,45 +467,6 @@ impl Worker {
         }
     }
 
-    async fn perform(
-        &mut self,
-        member: &Cluster,
-        karmada_api: &Cluster,
-        epoch: u32,
-        writes: Vec<Write>,
-        failed: &mut Vec<(Write, Error)>,
-    ) {
-        let to = |write: &Write| if write.kind == Kind::OverridePolicy { karmada_api } else { member };
-        let results = join_all(writes.iter().map(|write| to(write).send_write(write, &self.signal))).await;
-        for (write, result) in writes.into_iter().zip(results) {
-            let (kind, object, purpose, cluster) =
-                (write.kind.name(), write.object().name(), &write.purpose, &self.cluster);
-            let (namespace, rollout) = self.host.rollout();
-            match result {
-                Ok(stored) if self.undone.record(&write, stored.as_ref(), self.clock.steady_now()) => {
-                    tracing::warn!(namespace, rollout, cluster, kind, object, %purpose, "admission undid a write");
-                    self.host.count_write(WriteResult::Ok);
-                }
-                Ok(stored) => {
-                    tracing::debug!(namespace, rollout, cluster, kind, object, %purpose, epoch, "wrote");
-                    self.host.count_write(WriteResult::Ok);
-                    self.shifted_at = write.moves_traffic.then(Timestamp::now).or(self.shifted_at);
-                    self.conflicts.record(&write, stored.as_ref(), epoch, self.clock.steady_now());
-                    announce_verdict(member, &write, stored.as_ref());
-                }
-                // A create that gets 404 lacks its namespace or its CRD, so it is a failure and not a conflict.
-                Err(error) if error.is_stale() && !(write.is_create() && error.code() == Some(404)) => {
-                    self.host.count_write(WriteResult::Conflict)
-                }
-                Err(error) => {
-                    tracing::warn!(namespace, rollout, cluster, kind, object, %purpose, %error, "a write failed");
-                    self.host.count_write(WriteResult::Error);
-                    failed.push((write, error));
-                }
-            }
-        }
-    }
-
     fn conclude(
         &mut self,
         assignment: &Assignment,
@@ -537,20 +499,4 @@ impl Worker {
         }
         [wake, retry.then(|| self.backoff.next_delay())].into_iter().flatten().min()
     }
-}
-
-/// Publishes an Event in the member if `write` has changed a workload's verdict. Nothing waits for that.
-fn announce_verdict(member: &Cluster, write: &Write, stored: Option<&Object>) {
-    let (Purpose::NoteVerdict { .. }, Action::Update { before, .. }, Some(stored)) =
-        (&write.purpose, &write.action, stored)
-    else {
-        return;
-    };
-    let Some(event) = workload::verdict::event(write.kind, before, stored, Timestamp::now()) else { return };
-    let client = member.client().clone();
-    tokio::spawn(async move {
-        if let Err(error) = client.create(Kind::Event, &event, false).await {
-            tracing::debug!(%error, "an event was not published in a member");
-        }
-    });
 }

@@ -1,9 +1,7 @@
 //! Reconciles a workload that is an object on the hub. Its writes don't need the member, so a rollback is made even
 //! while that is unreachable.
 
-use jiff::Timestamp;
-
-use super::{MAX_RECONCILES, Next, Worker, WriteResult};
+use super::{MAX_RECONCILES, Next, Worker};
 use crate::connection::{Connection, Error, Health, Reader, turns};
 use tidegate_api::state::{Assignment, ClusterReport, Priority};
 use tidegate_reconcile::{
@@ -60,15 +58,8 @@ impl Worker {
                     return None;
                 }
                 match hub.write_whole(&write, &signal).await {
-                    Ok(()) => {
-                        host.count_write(WriteResult::Ok);
-                        self.shifted_at = write.moves_traffic.then(Timestamp::now).or(self.shifted_at);
-                    }
-                    Err(error) if error.is_stale() => host.count_write(WriteResult::Conflict),
-                    Err(error) => {
-                        host.count_write(WriteResult::Error);
-                        failed.push((write, error));
-                    }
+                    Ok(()) => self.note_success(&write, desired.epoch),
+                    Err(error) => self.note_failure(write, error, &mut failed),
                 }
                 continue;
             }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::context::{Purpose, Write};
 use tidegate_api::{
-    Note, Reason,
+    ListedCluster, Note, Reason, StoredStatus,
     object::{
         Kind, Object, Shared,
         json::{items, text},
@@ -32,6 +32,18 @@ pub struct Guards {
     pub held: BTreeMap<String, String>,
     /// The pairs of a sync policy and a cluster in which that policy's rollout continues.
     pub rolling: BTreeSet<(String, String)>,
+}
+
+impl Guards {
+    /// Holds every removal in the clusters that `rollout` still has and is leaving. Call it once `rolling` is complete.
+    /// `until` ends the sentence that says what the Rollout has yet to do.
+    pub fn wait_for(&mut self, rollout: &Object, until: &str) {
+        for ListedCluster { name: cluster, .. } in StoredStatus(rollout).clusters() {
+            if !self.rolling.contains(&(rollout.name().into(), cluster.clone())) {
+                self.held.entry(cluster).or_insert(format!("Rollout {} {until}", rollout.name()));
+            }
+        }
+    }
 }
 
 /// Cluster UIDs, by cluster name.

@@ -107,6 +107,11 @@ impl World {
                     let commit = spec["ref"]["commit"].as_str().unwrap_or(self.head);
                     json!({"artifact": {"revision": format!("main@sha1:{commit}"), "digest": &commit[..1]}})
                 }
+                "OCIRepository" => {
+                    let digest = spec["ref"]["digest"].as_str().map_or(format!("sha256:{}", self.head), Into::into);
+                    let tag = spec["ref"]["tag"].as_str().map(|tag| format!("{tag}@")).unwrap_or_default();
+                    json!({"artifact": {"revision": format!("{tag}{digest}"), "digest": digest}})
+                }
                 "HelmChart" => json!({"artifact": {"revision": self.head, "digest": "any"}}),
                 "HelmRelease" => {
                     let version = text(&spec["chart"]["spec"]["version"]).replace("1.x", self.head);
@@ -360,5 +365,19 @@ fn a_chart_from_git_is_installed_again_for_each_commit_but_only_in_a_release() {
         world.settle();
         world.hub.edit(Kind::HelmRelease, EU, &["status", "lastAttemptedRevision"], attempted.into());
         assert_eq!(world.reconcile(&canary).routed, is_applied);
+    }
+}
+
+#[test]
+fn a_chart_from_an_oci_repository_is_applied_only_once_flux_has_tried_its_digest() {
+    let source = json!({"ociRepository": {"url": "oci://registry.example/shop", "ref": {"tag": "latest"}}});
+    let mut world = World::new(source, json!({"helm": {"values": {"size": 1}}}), "a1");
+    let baseline = world.adopt();
+    let canary = testing(&baseline, &world.push("b1"), 100);
+    world.reconcile(&canary);
+    for (attempted, is_applied) in [("sha256:a1", false), ("sha256:b1", true)] {
+        world.settle();
+        world.hub.edit(Kind::HelmRelease, EU, &["status", "lastAttemptedRevisionDigest"], attempted.into());
+        assert_eq!(world.reconcile(&canary).routed, is_applied, "{attempted}");
     }
 }

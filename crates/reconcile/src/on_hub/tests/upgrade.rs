@@ -227,6 +227,21 @@ fn only_what_was_ready_before_and_is_ready_without_the_upgrade_counts_against_it
 }
 
 #[test]
+fn a_workload_that_is_down_elsewhere_excuses_the_upgrade_only_if_that_cluster_lacks_the_version() {
+    for (version, is_excused) in [(NEW.to_owned(), false), (format!("{NEW}-eks-1"), false), (format!("{NEW}0"), true)] {
+        let (mut hub, step) = (Hub::pending(), testing(OLD, NEW, 10));
+        let down = json!([{"reason": "PrimaryUnavailable", "message": ""}]);
+        let clusters = json!([{"name": "eu", "state": "Idle"}, {"name": "us", "state": "Idle", "warnings": down}]);
+        hub.objects.extend([neighbour(clusters), cluster("us")]);
+        hub.edit(Kind::CapiCluster, "us", &["status", "controlPlane", "versions"], json!([{"version": version}]));
+        hub.member = vec![primary(2)];
+        hub.run(&step);
+        hub.member = vec![primary(0)];
+        assert_eq!(hub.upgrade(&step).routed, is_excused, "{version}");
+    }
+}
+
+#[test]
 fn a_retry_waits_for_a_release_that_began_while_the_upgrade_was_halted() {
     let mut hub = Hub::pending();
     hub.run(&testing(OLD, NEW, 10));

@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{HubContext, Machines};
+use super::{HubContext, Machines, progress};
 use crate::{
     context::{CacheMiss, CacheResult, ClusterReader, Outcome, ReadError},
     workload,
@@ -68,7 +68,7 @@ impl Neighbour {
         let is_down = |one: &&ClusterStatus| one.warnings.iter().any(|note| note.reason == Reason::PrimaryUnavailable);
         for other in self.elsewhere.iter().filter(is_down) {
             let cluster = ctx.reader.get(Kind::CapiCluster, &self.namespace, &other.name)?;
-            if cluster.is_some_and(|one| !one["status"]["controlPlane"]["versions"].to_string().contains(version)) {
+            if cluster.is_some_and(|one| !progress::control_plane_has(&one, version)) {
                 return Ok(true);
             }
         }

@@ -30,7 +30,7 @@ const UPGRADING: &str = "tidegate.dev/upgrading-since";
 /// On a Cluster, once no other release has been found running there, until its wave ends.
 const CLEAR: &str = "tidegate.dev/clear-to-upgrade";
 
-/// How long other Rollouts get to see that annotation, and to save a wave that they had just started.
+/// How long other Rollouts get to see [`UPGRADING`], and to save a wave that they had just started.
 const NOTICE: SignedDuration = SignedDuration::from_secs(2);
 
 /// The warning that keeps other releases out of a member whose Cluster is `cluster`.
@@ -193,7 +193,7 @@ fn manage(ctx: &HubContext, cluster: &Shared, machines: &Machines, can_hold: boo
     let (desired, version) = (ctx.desired, asked_version(cluster));
     let scope = allowed_scope(ctx, version);
     let behind = machines.behind(scope, version);
-    // With `promote --full` there is never a canary.
+    // The canary is gone once the version is promoted, though a pool may have fallen behind since.
     let is_upgrading = scope != Scope::Nothing && (desired.canary.is_some() || (behind.is_some() && desired.hold_size));
     let has_begun = has_begun(cluster, machines);
 

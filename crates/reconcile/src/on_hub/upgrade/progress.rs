@@ -81,6 +81,11 @@ impl<'a> Machines<'a> {
     }
 }
 
+/// Whether any of a Cluster's control plane machines runs `version`.
+pub fn control_plane_has(cluster: &Object, version: &str) -> bool {
+    listed(&cluster["status"]["controlPlane"]).any(|own| is_version(own, version))
+}
+
 fn listed(status: &Value) -> impl Iterator<Item = &str> {
     items(&status["versions"]).iter().map(|entry| text(&entry["version"]))
 }
