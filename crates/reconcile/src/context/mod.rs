@@ -11,7 +11,7 @@ mod ownership;
 mod permission;
 mod purpose;
 mod reach;
-pub mod record;
+pub(crate) mod record;
 mod selector;
 #[doc(hidden)]
 pub mod testing;
@@ -28,7 +28,7 @@ pub use ownership::WORKLOAD_KIND;
 pub use permission::Permission;
 pub use purpose::Purpose;
 pub use reach::{CLONE_LABEL, Reach};
-pub use selector::{may_select, selected_labels, selector_matches};
+pub use selector::{has_labels, may_select, selected_labels, selector_matches};
 use tidegate_api::{
     Labels, Message, Note, Reason, RolloutName, RolloutSpec,
     object::{Kind, Object, Shared, WORKLOAD_LABEL, name},
@@ -317,6 +317,13 @@ impl Outcome {
     /// Records a problem. Only the first one is reported.
     pub fn problem(&mut self, note: Note) {
         self.observed.problem.get_or_insert(note);
+    }
+
+    /// Reports that the workload, or a name that it needs, belongs to someone else. There is then nothing to hand back.
+    pub fn conflict(&mut self, problem: Note) {
+        self.problem(problem);
+        self.observed.left = true;
+        self.observed.unmanaged = true;
     }
 
     pub fn waiting(&mut self, reason: Reason, message: impl Into<Message>) {

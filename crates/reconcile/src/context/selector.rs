@@ -9,8 +9,8 @@ use tidegate_api::{
     object::{Kind, json::strings},
 };
 
-/// The labels that the selector in `spec` requires, in order. Returns `None` if it selects no pods at all. The cache keeps
-/// these for every Service, and a list is far smaller than a map.
+/// The labels that the selector in `spec` requires, in order. Returns `None` if it selects no pods at all. The cache
+/// keeps these for every Service, and a list is far smaller than a map.
 pub fn selected_labels(kind: Kind, spec: &Value) -> Option<Box<[(String, String)]>> {
     let selector = &spec["selector"];
     let labels = match kind {
@@ -28,6 +28,11 @@ pub fn may_select(selected: &[(String, String)], pod: &Labels) -> bool {
         Some((_, workload)) => pod.get(CLONE_LABEL) == Some(workload),
         None => selected.iter().all(|(key, value)| pod.get(key) == Some(value)),
     }
+}
+
+/// Whether `labels` has every key and value in `wanted`.
+pub fn has_labels(labels: &Labels, wanted: &Labels) -> bool {
+    wanted.iter().all(|(key, value)| labels.get(key) == Some(value))
 }
 
 /// Whether a label selector with `matchLabels` and `matchExpressions` matches `labels`. A malformed one matches

@@ -88,6 +88,11 @@ impl Write {
 }
 
 impl super::Outcome {
+    /// Queues the deletion of each of `objects` that is not being deleted already.
+    pub fn delete_all<'a>(&mut self, kind: Kind, objects: impl IntoIterator<Item = &'a Shared>) {
+        self.writes.extend(objects.into_iter().filter_map(|live| Write::delete(kind, live)));
+    }
+
     /// Queues an edit of a user's object. Returns true if the object already equals `wanted`.
     pub fn edit(&mut self, kind: Kind, live: &Shared, wanted: Object, purpose: Purpose) -> bool {
         let done = self.is_done_else_queue(Write::ensure(kind, Some(live), wanted, purpose));

@@ -1,4 +1,5 @@
-//! The hub's part of the fail-safe: it keeps the record, and gives no traffic that the agent couldn't or would withdraw.
+//! The hub's part of the fail-safe. It stores the record, and gives a canary traffic only while the agent knows how to
+//! withdraw it and has no reason to.
 
 use super::record::{self, LeaseName, Record, WITHDRAWN};
 use crate::{

@@ -81,8 +81,8 @@ fn directly_written(live: &Object) -> Option<BTreeSet<Path>> {
     serde_json::from_str(live.annotation(STAMP)?).ok()
 }
 
-/// A copy of `write` to make directly in the member, annotated so that the override is later updated to match. The change
-/// stays in effect for as long as Karmada is stuck. Returns `None` if the object has no override.
+/// A copy of `write` to make directly in the member, annotated so that the override is later updated to match. The
+/// change stays in effect for as long as Karmada is stuck. Returns `None` if the object has no override.
 pub fn direct_write(write: &Write) -> Option<Write> {
     let Action::Update { before, after } = &write.action else { return None };
     before.annotation(STAMP)?;

@@ -16,7 +16,7 @@ mod own;
 mod rules;
 mod shared_mesh;
 mod staging;
-pub mod sticky;
+mod sticky;
 mod unsplit;
 
 use jiff::{SignedDuration, Timestamp};

@@ -53,9 +53,7 @@ fn workload(spec: &RolloutSpec) -> Option<&'static dyn Workload> {
 pub fn plan(ctx: &ClusterContext) -> CacheResult<Outcome> {
     let mut out = Outcome::default();
     if let Some((kind, holder)) = ctx.other_owner()? {
-        out.problem(ctx.name_taken(kind, &holder));
-        out.observed.left = true;
-        out.observed.unmanaged = true;
+        out.conflict(ctx.name_taken(kind, &holder));
         return Ok(out);
     }
     match workload(ctx.spec) {

@@ -281,13 +281,13 @@ impl Store {
         out: &mut Outcome,
     ) -> CacheResult<()> {
         let unneeded = self.0.iter().filter(|old| old.hash != current.hash && !needed.contains(&old.hash.as_str()));
-        out.writes.extend(unneeded.skip(SPARE).filter_map(|old| Write::delete(Kind::ControllerRevision, &old.record)));
+        out.delete_all(Kind::ControllerRevision, unneeded.skip(SPARE).map(|old| &old.record));
         let copies = self.0.iter().chain([current]).flat_map(Revision::copies);
         let read: Vec<String> = copies.map(|(_, name, config)| config.copy_name(ctx.workload(), name)).collect();
         for kind in [Kind::ConfigMap, Kind::Secret] {
             let mut unread = ctx.ours(kind)?;
             unread.retain(|copy| copy.annotation(COPY_OF).is_some() && !read.iter().any(|name| name == copy.name()));
-            out.writes.extend(unread.iter().filter_map(|copy| Write::delete(kind, copy)));
+            out.delete_all(kind, &unread);
         }
         Ok(())
     }

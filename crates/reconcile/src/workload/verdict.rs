@@ -10,11 +10,7 @@ use crate::{
     karmada::is_propagated,
 };
 use tidegate_api::{
-    object::{
-        Kind, MANAGER, Object,
-        json::{digest, text},
-        name,
-    },
+    object::{Kind, MANAGER, Object, json::digest, name},
     state::ReleaseResult,
 };
 
@@ -83,7 +79,7 @@ pub fn event(kind: Kind, before: &Object, stored: &Object, now: Timestamp) -> Op
             "kind": kind.name(),
             "namespace": stored.namespace(),
             "name": stored.name(),
-            "uid": text(&stored["metadata"]["uid"]),
+            "uid": stored.uid(),
         },
         "type": if is_normal { "Normal" } else { "Warning" },
         "reason": result,

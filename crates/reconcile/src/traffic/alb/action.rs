@@ -45,6 +45,11 @@ fn weight_of(group: &Value) -> u64 {
     group["weight"].as_u64().unwrap_or(1).min(MAX_WEIGHT)
 }
 
+/// Whichever of the two is set in the `port` of a backend.
+pub fn name_or_number(port: &Value) -> &Value {
+    if text(&port["name"]).is_empty() { &port["number"] } else { &port["name"] }
+}
+
 /// A port's name or number. The controller reads `"80"` as a number.
 pub fn port_text(port: &Value) -> String {
     port.as_u64().map_or_else(|| text(port).into(), |number| number.to_string())
@@ -80,8 +85,7 @@ impl Action {
     /// The action that a plain backend stands for. `port` is that backend's. Its target group is named after the port
     /// as it is written, so a name must stay a name, or the controller would replace the group that serves.
     pub fn of_backend(service: &str, port: &Value) -> Action {
-        let port = if text(&port["name"]).is_empty() { &port["number"] } else { &port["name"] };
-        let groups = json!([{"serviceName": service, "servicePort": port, "weight": 1}]);
+        let groups = json!([{"serviceName": service, "servicePort": name_or_number(port), "weight": 1}]);
         Action(json!({"type": "forward", "forwardConfig": {"targetGroups": groups}}))
     }
 

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{
     PREFIX,
-    action::{Action, port_text},
+    action::{Action, name_or_number, port_text},
 };
-use crate::traffic::nginx::backends;
+use crate::traffic::nginx::{backends, find_class};
 use tidegate_api::object::{
     Object, Shared,
     json::{list_mut, text},
@@ -21,10 +21,8 @@ pub const CONTROLLER: &str = "ingress.k8s.aws/alb";
 pub const USE_ANNOTATION: &str = "use-annotation";
 
 pub fn is_alb(ingress: &Object, classes: &[Shared]) -> bool {
-    let is_default = |class: &Shared| class.annotation("ingressclass.kubernetes.io/is-default-class") == Some("true");
     let named = ingress.annotation("kubernetes.io/ingress.class").or(ingress["spec"]["ingressClassName"].as_str());
-    let class = classes.iter().find(|class| named.map_or_else(|| is_default(class), |name| class.name() == name));
-    class.map_or(named == Some("alb"), |class| class["spec"]["controller"] == CONTROLLER)
+    find_class(classes, named).map_or(named == Some("alb"), |class| class["spec"]["controller"] == CONTROLLER)
 }
 
 /// The `service` of each backend.
@@ -69,8 +67,7 @@ pub fn leads_to(ingress: &Object, service: &str) -> bool {
 
 /// The ports of the Service for which the Ingress has a target group, whatever their weights are.
 pub fn target_ports(ingress: &Object, service: &str) -> BTreeSet<String> {
-    let written =
-        |port: &Value| port_text(if text(&port["name"]).is_empty() { &port["number"] } else { &port["name"] });
+    let written = |port: &Value| port_text(name_or_number(port));
     let in_actions = actions(ingress).into_values().flat_map(|action| action.ports(service));
     plain_ports(ingress, service).iter().map(written).chain(in_actions).collect()
 }

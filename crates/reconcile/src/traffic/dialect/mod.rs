@@ -2,7 +2,7 @@
 //! `analysis-templates/` all go by these. A router's own dialects are in its folder, and this folder has what several
 //! routers share.
 
-pub mod envoy;
+pub(super) mod envoy;
 pub mod traefik;
 
 use serde_json::Value;

@@ -10,7 +10,7 @@ mod extras;
 mod generated;
 mod inspection;
 pub mod metrics;
-pub mod multicluster;
+pub(super) mod multicluster;
 mod narrowing;
 mod ours;
 mod route_context;

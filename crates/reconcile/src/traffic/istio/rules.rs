@@ -14,7 +14,7 @@ use tidegate_api::object::{
 pub fn plan(ctx: &ClusterContext, wanted: bool, out: &mut Outcome) -> CacheResult<bool> {
     let ours = ctx.ours(DESTINATION_RULE)?;
     if !wanted {
-        out.writes.extend(ours.iter().filter_map(|rule| Write::delete(DESTINATION_RULE, rule)));
+        out.delete_all(DESTINATION_RULE, &ours);
         return Ok(ours.is_empty());
     }
     let theirs = ctx.reader.mentioning(DESTINATION_RULE, ctx.service())?;

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Nginx, metrics, selection::NginxSelection};
+use super::{Nginx, backends, metrics, selection::NginxSelection};
 use crate::{
     context::Permission,
     traffic::{
@@ -13,7 +13,7 @@ use crate::{
 };
 use tidegate_api::{
     Message, ProviderKind, RequestMatch, TrafficRouting,
-    object::{Kind, KindInfo, json::items},
+    object::{Kind, KindInfo},
     validate::{Findings, RouterAbilities, Severity, is_host},
 };
 
@@ -66,9 +66,7 @@ pub static DESCRIPTOR: Descriptor = Descriptor {
 };
 
 fn backend_names(ingress: &Value) -> Vec<&str> {
-    let paths = items(&ingress["spec"]["rules"]).iter().flat_map(|rule| items(&rule["http"]["paths"]));
-    let backends = paths.map(|path| &path["backend"]).chain([&ingress["spec"]["defaultBackend"]]);
-    backends.filter_map(|backend| backend["service"]["name"].as_str()).collect()
+    backends(ingress).filter_map(|(.., backend)| backend["service"]["name"].as_str()).collect()
 }
 
 fn check_matches(found: &mut Findings, at: &str, all: &[RequestMatch]) {

@@ -40,7 +40,7 @@ const CLASS: &str = "kubernetes.io/ingress.class";
 pub struct Nginx;
 
 /// Each backend of an Ingress, with its host and path.
-pub fn backends(ingress: &Object) -> impl Iterator<Item = (&Value, &Value, &Value)> {
+pub fn backends(ingress: &Value) -> impl Iterator<Item = (&Value, &Value, &Value)> {
     let in_rules = items(&ingress["spec"]["rules"]).iter().flat_map(|rule| {
         items(&rule["http"]["paths"]).iter().map(move |path| (&rule["host"], &path["path"], &path["backend"]))
     });
@@ -107,12 +107,17 @@ impl MainIngresses {
     }
 }
 
+/// The IngressClass that is `named`, or the default one if an Ingress names none.
+pub(super) fn find_class<'a>(classes: &'a [Shared], named: Option<&str>) -> Option<&'a Shared> {
+    let is_default = |class: &Shared| class.annotation("ingressclass.kubernetes.io/is-default-class") == Some("true");
+    classes.iter().find(|class| named.map_or_else(|| is_default(class), |name| class.name() == name))
+}
+
 /// Whether the controller of the Ingress's class supports the canary annotations.
 fn is_nginx(ingress: &Object, classes: &[Shared]) -> bool {
     let named = ingress["spec"]["ingressClassName"].as_str().or(ingress.annotation(CLASS));
-    let is_default = |class: &Shared| class.annotation("ingressclass.kubernetes.io/is-default-class") == Some("true");
-    let class = classes.iter().find(|class| named.map_or_else(|| is_default(class), |name| class.name() == name));
-    let controller = class.map(|class| text(&class["spec"]["controller"])).or(named).unwrap_or("nginx");
+    let controller =
+        find_class(classes, named).map(|class| text(&class["spec"]["controller"])).or(named).unwrap_or("nginx");
     // F5's controller is also called NGINX, but doesn't support the annotations.
     controller.contains("nginx") && !controller.starts_with("nginx.org/")
 }

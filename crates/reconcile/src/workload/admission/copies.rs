@@ -137,7 +137,7 @@ fn draft(
 /// Deletes the copy for `role`, and returns whether it is gone.
 pub fn remove(snapshot: &Snapshot, role: Role, out: &mut Outcome) -> CacheResult<bool> {
     let live = snapshot.ctx.get(snapshot.kind, &copy_name(snapshot.name, role))?.filter(|live| snapshot.ctx.owns(live));
-    out.writes.extend(live.iter().filter_map(|live| Write::delete(snapshot.kind, live)));
+    out.delete_all(snapshot.kind, &live);
     prune(snapshot, role, None, out)?;
     Ok(live.is_none())
 }
@@ -147,7 +147,7 @@ fn prune(snapshot: &Snapshot, role: Role, in_use: Option<&str>, out: &mut Outcom
     if snapshot.kind == Kind::AdmissionBinding {
         let mut unused = snapshot.ctx.ours(Kind::AdmissionPolicy)?;
         unused.retain(|one| one.label(ROLE_LABEL) == Some(role.name()) && Some(one.name()) != in_use);
-        out.writes.extend(unused.iter().filter_map(|one| Write::delete(Kind::AdmissionPolicy, one)));
+        out.delete_all(Kind::AdmissionPolicy, &unused);
     }
     Ok(())
 }

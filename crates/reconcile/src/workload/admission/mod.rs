@@ -60,9 +60,7 @@ impl Workload for Admission {
             (ClusterContext { spec: &spec, ..*ctx }, ClusterContext { spec: &spec, namespace: "", ..*ctx });
         let (snapshot, desired) = (Snapshot::read(&cluster_ctx, &revisions_ctx, ctx.workload())?, ctx.desired);
         if let Some(problem) = snapshot.conflict() {
-            out.problem(problem);
-            out.observed.left = true;
-            out.observed.unmanaged = true;
+            out.conflict(problem);
             return Ok(());
         }
         let stamps = [&snapshot.original, &snapshot.primary].into_iter().flatten().filter_map(|one| one.number(EPOCH));

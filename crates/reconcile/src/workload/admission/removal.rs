@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     admission::{Mode, copy_name},
-    context::{CacheResult, Outcome, Purpose, Role, Write},
+    context::{CacheResult, Outcome, Purpose, Role},
 };
 use tidegate_api::{
     Message, Note, Reason,
@@ -66,8 +66,7 @@ pub fn leave(snapshot: &Snapshot, out: &mut Outcome) -> CacheResult<()> {
         if !copies::remove(snapshot, Role::Primary, out)? {
             return Ok(());
         }
-        let revisions = snapshot.revisions_ctx.ours(Kind::ControllerRevision)?;
-        out.writes.extend(revisions.iter().filter_map(|one| Write::delete(Kind::ControllerRevision, one)));
+        out.delete_all(Kind::ControllerRevision, &snapshot.revisions_ctx.ours(Kind::ControllerRevision)?);
     }
     out.observed.left = is_probe_removed && out.writes.is_empty();
     Ok(())

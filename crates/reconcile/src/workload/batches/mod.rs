@@ -55,9 +55,7 @@ impl Workload for Batches {
         let (live, store) = (live?, store?);
         let Some(live) = live else { return missing(ctx, out) };
         if live.annotation(OWNER).is_some_and(|owner| owner != ctx.owner) {
-            out.problem(ctx.name_taken(kind, &live));
-            out.observed.left = true;
-            out.observed.unmanaged = true;
+            out.conflict(ctx.name_taken(kind, &live));
             return Ok(());
         }
         out.observed.epoch = live.number(EPOCH).unwrap_or(0);
@@ -172,8 +170,7 @@ fn missing(ctx: &ClusterContext, out: &mut Outcome) -> CacheResult<()> {
 
 /// Deletes the stored revisions, which are the only objects that tidegate has created.
 fn clear(ctx: &ClusterContext, out: &mut Outcome) -> CacheResult<()> {
-    let stored = ctx.ours(Kind::ControllerRevision)?;
-    out.writes.extend(stored.iter().filter_map(|one| Write::delete(Kind::ControllerRevision, one)));
+    out.delete_all(Kind::ControllerRevision, &ctx.ours(Kind::ControllerRevision)?);
     out.observed.left = out.writes.is_empty();
     Ok(())
 }

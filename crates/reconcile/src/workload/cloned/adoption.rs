@@ -7,7 +7,7 @@ use super::{
     shape, status, subsets,
 };
 use crate::{
-    context::{CacheResult, ClusterContext, Outcome},
+    context::{CacheResult, ClusterContext, Outcome, has_labels},
     traffic::Want,
     workload::{
         autoscaler::{ScaleTarget, vertical},
@@ -39,7 +39,7 @@ pub fn adopt(snapshot: &Snapshot, out: &mut Outcome) -> CacheResult<()> {
     let copied = snapshot.copy_services(&KnownServices::read(snapshot), out) & (out.known(held) == Some(true));
     let prepared = restore_user_objects(snapshot, Want::Prepared, out)?;
     let needed = status::available(source).clamp(status::size(source).min(1), status::size(source));
-    let is_current = snapshot.revision.as_ref().map(|revision| &revision.hash) == ctx.desired.primary.as_ref();
+    let is_current = snapshot.source_hash() == ctx.desired.primary.as_ref();
     let ready = snapshot.primary.as_ref().filter(|live| {
         let runs_it = live.annotation(REVISION) == ctx.desired.primary.as_deref();
         runs_it && status::is_rolled(live) && status::available(live) >= needed
@@ -131,8 +131,7 @@ pub fn cannot_run_twice(snapshot: &Snapshot, source: &Object) -> CacheResult<Opt
 
 /// Returns a problem if the Service's `selector` does not match the source workload's pods.
 pub fn misses_pods(ctx: &ClusterContext, selector: &Labels, source: &Object) -> Option<Note> {
-    let labels = source.as_workload().pod_labels();
-    selector.iter().any(|(key, value)| labels.get(key) != Some(value)).then(|| {
+    (!has_labels(&source.as_workload().pod_labels(), selector)).then(|| {
         let (service, name) = (ctx.service(), title(ctx));
         Note::new(
             Reason::ServiceUnusable,

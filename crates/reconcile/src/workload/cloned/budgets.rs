@@ -77,7 +77,7 @@ fn edit(snapshot: &Snapshot, releasing: bool, out: &mut Outcome) -> CacheResult<
             out.queue(Write::ensure(Kind::Budget, ours.first(), budget, Purpose::ProtectCanary));
         }
         _ => {
-            out.writes.extend(ours.iter().filter_map(|budget| Write::delete(Kind::Budget, budget)));
+            out.delete_all(Kind::Budget, &ours);
             done &= releasing || ours.is_empty();
         }
     }

@@ -53,7 +53,7 @@ pub fn write(snapshot: &Snapshot, clone: &mut Object, pod: Value) {
 
 /// Whether `kubectl rollout undo` has given the primary the pods and the annotations of an earlier baseline.
 fn was_undone(snapshot: &Snapshot, clone: &Object) -> bool {
-    let (desired, asked) = (snapshot.ctx.desired, snapshot.revision.as_ref().map(|revision| &revision.hash));
+    let (desired, asked) = (snapshot.ctx.desired, snapshot.source_hash());
     let is_idle = desired.primary == desired.baseline && asked == desired.primary.as_ref();
     is_idle && clone.annotation(BASELINE).is_some_and(|noted| Some(noted) != desired.baseline.as_deref())
 }

@@ -79,9 +79,7 @@ impl Workload for Cloned {
             return Ok(());
         }
         if let Some(problem) = snapshot.conflict()? {
-            out.problem(problem);
-            out.observed.left = true;
-            out.observed.unmanaged = true;
+            out.conflict(problem);
             return Ok(());
         }
         out.observed.share = snapshot.routes.share;
@@ -150,6 +148,11 @@ impl<'a> Snapshot<'a> {
         self.service.found()
     }
 
+    /// The hash of the source workload's revision, if that is known.
+    fn source_hash(&self) -> Option<&String> {
+        self.revision.as_ref().map(|revision| &revision.hash)
+    }
+
     /// The highest epoch on the routes and the clones.
     fn epoch(&self) -> u32 {
         let stamps = [&self.primary, &self.canary].into_iter().flatten().filter_map(|own| own.number(EPOCH));
@@ -199,16 +202,15 @@ impl<'a> Snapshot<'a> {
         if !ctx.has_service() {
             return Ok(None);
         }
-        let names = Role::BOTH.map(|role| role.service(ctx.service())).into_iter().chain([service::holder_name(ctx)]);
-        let found = names.map(|name| ctx.get(Kind::Service, &name)).collect::<CacheResult<Vec<_>>>()?;
+        let found =
+            service::own_names(ctx).map(|name| ctx.get(Kind::Service, &name)).collect::<CacheResult<Vec<_>>>()?;
         Ok(found.iter().flatten().find(|one| !ctx.owns(one)).map(|one| ctx.name_taken(Kind::Service, one)))
     }
 
     /// Whether traffic may depend on the primary.
     pub fn is_committed(&self) -> bool {
         // If the primary fails before the source workload is parked, traffic returns to the source workload.
-        let original_serves =
-            self.ctx.desired.adopting && self.source().is_some_and(|live| status::available(live) > 0);
+        let original_serves = self.ctx.desired.adopting && status::has_ready_pods(self.source());
         let serves = |primary: &Shared| {
             primary.annotation(SERVING).is_some() && (status::available(primary) > 0 || !original_serves)
         };

@@ -82,7 +82,7 @@ pub fn pods(snapshot: &Snapshot) -> Option<Pods> {
     let is_rolling = live.is_some_and(|live| !shape::of(live).counts(live).updated);
     let earlier = [&desired.baseline, &desired.rejected].into_iter().flatten().filter(|_| is_rolling);
     let earlier = earlier.filter_map(|hash| snapshot.store.get(hash)).map(|revision| revision.template());
-    let is_pending = snapshot.revision.as_ref().map(|revision| &revision.hash) != desired.primary.as_ref();
+    let is_pending = snapshot.source_hash() != desired.primary.as_ref();
     let ports = Targets {
         serving: templates(snapshot).chain(earlier).map(Declared::of).collect(),
         pending: snapshot.source().filter(|_| is_pending).map(|own| Declared::of(own.as_workload().pod_template())),

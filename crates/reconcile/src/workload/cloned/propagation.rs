@@ -42,7 +42,7 @@ fn has_proxies(snapshot: &Snapshot) -> bool {
 
 /// Whether the user's Service may stop selecting the source workload's pods, and select only the primary's.
 pub fn may_leave_original(snapshot: &Snapshot, service: &Object, out: &mut Outcome) -> bool {
-    let is_original_serving = snapshot.source().is_some_and(|live| status::available(live) > 0);
+    let is_original_serving = status::has_ready_pods(snapshot.source());
     let since = snapshot.primary.as_ref().and_then(|primary| primary.time(SERVING));
     if !has_proxies(snapshot) || !is_original_serving || is_narrowed(service) || snapshot.canary.is_some() {
         return true;

@@ -153,7 +153,7 @@ pub fn clear(snapshot: &Snapshot, out: &mut Outcome) -> CacheResult<()> {
         is_known = out.known(unparked).is_some();
     }
     for kind in [Kind::Service, Kind::ControllerRevision, Kind::ConfigMap, Kind::Secret] {
-        out.writes.extend(ctx.ours(kind)?.iter().filter_map(|object| Write::delete(kind, object)));
+        out.delete_all(kind, &ctx.ours(kind)?);
     }
     out.observed.left = is_known && out.writes.is_empty();
     Ok(())

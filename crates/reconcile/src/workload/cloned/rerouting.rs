@@ -123,7 +123,7 @@ pub fn clear(snapshot: &Snapshot, out: &mut Outcome) -> CacheResult<bool> {
         let names = Role::BOTH.map(|role| role.service(earlier.service()));
         let mut copies = ctx.ours(Kind::Service)?;
         copies.retain(|copy| earlier.service() != ctx.service() && names.iter().any(|name| name == copy.name()));
-        out.writes.extend(copies.iter().filter_map(|copy| Write::delete(Kind::Service, copy)));
+        out.delete_all(Kind::Service, &copies);
         if copies.is_empty() {
             note(ctx, &mut wanted);
         }

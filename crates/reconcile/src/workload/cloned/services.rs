@@ -7,9 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Snapshot, canary, primary, propagation, shape, status};
+use super::{
+    Snapshot, canary, primary, propagation, shape,
+    status::{self, has_ready_pods},
+};
 use crate::{
-    context::{CLONE_LABEL, CacheMiss, CacheResult, Outcome, Reach, Role},
+    context::{CLONE_LABEL, CacheMiss, CacheResult, Outcome, Reach, Role, has_labels},
     workload::service::{
         self, Pods,
         ports::{self, Declared, Reached},
@@ -91,10 +94,6 @@ impl KnownServices {
     }
 }
 
-fn has_pods(clone: &Option<Shared>) -> bool {
-    clone.as_ref().is_some_and(|one| status::available(one) > 0)
-}
-
 /// Narrows the Service in `spec.serviceName`, and returns whether it is narrowed already. `can_serve` means that routes
 /// may point at the primary.
 pub fn narrow_main(snapshot: &Snapshot, known: &mut KnownServices, can_serve: bool, out: &mut Outcome) -> bool {
@@ -105,7 +104,7 @@ pub fn narrow_main(snapshot: &Snapshot, known: &mut KnownServices, can_serve: bo
     if service::is_switched_by_argo(live) {
         return service::restore(live, out);
     }
-    let safe = has_pods(&snapshot.primary) || (can_serve && !has_pods(&snapshot.canary));
+    let safe = has_ready_pods(snapshot.primary.as_ref()) || (can_serve && !has_ready_pods(snapshot.canary.as_ref()));
     let safe = safe || (snapshot.splits_by_pod_count() && !snapshot.routes.share.is_none());
     let safe = safe && propagation::may_leave_original(snapshot, live, out);
     let pods = match canary::pods(snapshot).filter(|_| snapshot.splits_by_pod_count()) {
@@ -155,7 +154,8 @@ pub fn narrow_others(
     let is_parked = status::available(source) == 0 && !others.is_empty();
     known.parked_since = known.parked_since.or(Some(ctx.now)).filter(|_| is_parked);
     let has_drained = ctx.has_passed(ctx.spec.policy().drain(), known.parked_since, out);
-    let may_begin = is_parked && (has_pods(&snapshot.primary) || !has_pods(&snapshot.canary));
+    let may_begin =
+        is_parked && (has_ready_pods(snapshot.primary.as_ref()) || !has_ready_pods(snapshot.canary.as_ref()));
     let fixed = source.as_workload().match_labels();
     let (mut done, mut is_shared) = (true, false);
     for live in &others {
@@ -163,7 +163,7 @@ pub fn narrow_others(
         let is_unmanaged = is_exempt(live) || is_for_other_pods(&own, source);
         let foreign_pod = if is_unmanaged { None } else { foreign_pod(snapshot, &own, source)? };
         // A selector that matches none of our pods is meant for the next revision, unless it matches another workload.
-        let fits = |labels: Labels| own.iter().all(|(key, value)| labels.get(key) == Some(value));
+        let fits = |labels: Labels| has_labels(&labels, &own);
         let is_repointed =
             foreign_pod.is_some() && !primary::label_sets(snapshot).into_iter().chain(snapshot.own_labels()).any(fits);
         if is_unmanaged || is_repointed {
@@ -182,7 +182,7 @@ pub fn narrow_others(
         }
         let pods = known.primary_pods(snapshot, live).ok_or(CacheMiss::Loading)?;
         // A selector that is wider than the workload's own is likely to match another workload in the future.
-        let is_exact = fixed.iter().all(|(key, value)| own.get(key) == Some(value));
+        let is_exact = has_labels(&own, &fixed);
         let misses_primary = !pods.are_selected_by(live) || known.holds_back(snapshot, live, &pods);
         let is_needed = releasing || is_exact || misses_primary;
         let may_begin = may_begin && (has_drained || misses_primary);
@@ -218,7 +218,7 @@ pub fn restore_others(snapshot: &Snapshot, out: &mut Outcome) -> CacheResult<boo
 
 /// The keys of the labels that the Services select by.
 pub fn selected_keys(snapshot: &Snapshot) -> CacheResult<Vec<String>> {
-    let others = others(snapshot, &KnownServices::read(snapshot))?;
+    let others = narrowed_others(snapshot)?;
     let narrowed = others.iter().filter(|one| !is_exempt(one));
     Ok(snapshot.service().into_iter().chain(narrowed).flat_map(|one| service::own_selector(one).into_keys()).collect())
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::{
     Snapshot, budgets, canary, history, parking, primary, restart, rollback_target,
     services::{self, KnownServices},
-    status, subsets,
+    status::has_ready_pods,
+    subsets,
 };
 use crate::{
     context::{CacheResult, Outcome, Role},
@@ -15,15 +16,14 @@ use crate::{
         secrets, service,
     },
 };
-use tidegate_api::object::{Kind, Shared};
+use tidegate_api::object::Kind;
 
 impl Snapshot<'_> {
     /// Keeps the user's objects pointing at the serving primary, and runs the desired canary.
     pub fn manage(&self, out: &mut Outcome) -> CacheResult<()> {
         let desired = self.ctx.desired;
-        let has_pods = |workload: Option<&Shared>| workload.is_some_and(|one| status::available(one) > 0);
         // Pointing traffic at a primary with no ready pod is wrong only if something else has one.
-        let can_serve = has_pods(self.primary.as_ref()) || !has_pods(self.source());
+        let can_serve = has_ready_pods(self.primary.as_ref()) || !has_ready_pods(self.source());
         let hold = desired.hold_size || self.canary.is_some();
         let mut known = KnownServices::read(self);
         let copied = self.copy_services(&known, out);
@@ -55,7 +55,7 @@ impl Snapshot<'_> {
         // Parking waits for the primary's pods, but a new change must not wait, because it may be the fix.
         let changed = self.revision.as_ref().is_some_and(|revision| Some(&revision.hash) != desired.primary.as_ref());
         // A re-applied selector would reach the source workload's pods for as long as it has any.
-        out.observed.rolled &= !has_pods(self.source());
+        out.observed.rolled &= !has_ready_pods(self.source());
         out.observed.restarted = restart::is_applied(self) && out.observed.rolled && out.observed.healthy;
         out.observed.adopted = ((parked && history::is_tidy(self)) || (changed && parking::shortfall(self).is_some()))
             && are_autoscalers_done

@@ -177,8 +177,7 @@ fn grant(
         return if is_new && size > 0 { size.max(asked) } else { size };
     }
     // Someone who stops a workload and applies its fix doesn't want the old version started again.
-    let brings_change =
-        snapshot.revision.as_ref().map(|revision| &revision.hash) != snapshot.ctx.desired.baseline.as_ref();
+    let brings_change = snapshot.source_hash() != snapshot.ctx.desired.baseline.as_ref();
     let is_reapplied = snapshot.source().is_some_and(|live| status::size(live) > 0) && !(size == 0 && brings_change);
     if !is_reapplied && primary.number(SIZED_FOR) == Some(asked) {
         return size;

@@ -33,6 +33,11 @@ pub fn available(workload: &Object) -> u32 {
     shape::of(workload).counts(workload).available
 }
 
+/// Whether the workload exists and has an available pod.
+pub fn has_ready_pods(workload: Option<&Shared>) -> bool {
+    workload.is_some_and(|one| available(one) > 0)
+}
+
 /// Whether its status is that of its current spec.
 pub fn is_observed(workload: &Object) -> bool {
     workload.as_workload().observed_generation().unwrap_or(0) >= workload.generation()

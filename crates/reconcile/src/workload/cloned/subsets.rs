@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Snapshot, primary};
 use crate::{
-    context::{CacheResult, Outcome, Purpose},
+    context::{CacheResult, Outcome, Purpose, has_labels},
     traffic,
 };
 use tidegate_api::{
@@ -65,9 +65,8 @@ pub fn widen(snapshot: &Snapshot, out: &mut Outcome) -> CacheResult<bool> {
     let serving = primary::label_sets(snapshot).into_iter().take(is_rollback.into());
     let meant: Vec<Labels> = snapshot.own_labels().into_iter().chain(serving).collect();
     let keep = |own: &Labels, missing: &Labels| {
-        let fits = |labels: &Labels| own.iter().all(|(key, value)| labels.get(key) == Some(value));
         let mut kept = own.clone();
-        if !missing.is_empty() || meant.iter().any(fits) {
+        if !missing.is_empty() || meant.iter().any(|labels| has_labels(labels, own)) {
             kept.retain(|key, value| pods.labels.get(key) == Some(value) && !(pods.mixed && missing.contains_key(key)));
         }
         kept
@@ -85,7 +84,7 @@ pub fn keep_edits(snapshot: &Snapshot, labels: &Labels, out: &mut Outcome) -> Ca
     let mut done = true;
     for (kind, live) in rules(snapshot)? {
         let mut wanted = Object::clone(&live);
-        if left_out(&live).values().flatten().any(|(key, value)| labels.get(key) != Some(value)) {
+        if left_out(&live).values().any(|removed| !has_labels(labels, removed)) {
             wanted.unannotate(LEFT_OUT);
         }
         done &= out.edit(kind, &live, wanted, Purpose::Restore);

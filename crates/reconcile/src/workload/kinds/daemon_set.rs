@@ -9,6 +9,7 @@ use super::{Descriptor, Strategy};
 use crate::{
     context::Permission,
     workload::{
+        change::containers,
         cloned::shape::{Counts, Shape, surging},
         dry_run, is_pod_of,
     },
@@ -80,10 +81,9 @@ impl Shape for DaemonSet {
 
     /// The clones run on the same nodes, so they can't both use a host port.
     fn exclusive(&self, workload: &Object) -> Option<String> {
-        let pod = &workload.as_workload().pod_template()["spec"];
-        let containers = ["containers", "initContainers"].into_iter().flat_map(|list| items(&pod[list]));
-        let mut ports = containers.flat_map(|one| items(&one["ports"])).map(|port| count(&port["hostPort"]));
-        let network = (pod["hostNetwork"] == true).then(|| "uses hostNetwork".into());
+        let pod = workload.as_workload().pod_template();
+        let mut ports = containers(pod).flat_map(|one| items(&one["ports"])).map(|port| count(&port["hostPort"]));
+        let network = (pod["spec"]["hostNetwork"] == true).then(|| "uses hostNetwork".into());
         network.or_else(|| ports.find(|&port| port > 0).map(|port| format!("uses hostPort {port}")))
     }
 

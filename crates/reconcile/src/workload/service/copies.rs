@@ -84,8 +84,13 @@ pub fn copy(
     Ok(selects)
 }
 
+/// The names of the two copies, and then [`holder_name`].
+pub fn own_names(ctx: &ClusterContext) -> impl Iterator<Item = String> {
+    Role::BOTH.map(|role| role.service(ctx.service())).into_iter().chain([holder_name(ctx)])
+}
+
 /// The name of the Service that keeps selecting the source workload's pods while traffic drains from them.
-pub fn holder_name(ctx: &ClusterContext) -> String {
+fn holder_name(ctx: &ClusterContext) -> String {
     name::bounded(ctx.service(), "-original", name::LABEL)
 }
 

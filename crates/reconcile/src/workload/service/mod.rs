@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    context::{CLONE_LABEL, ClusterContext, FENCE, Outcome, Purpose, Reach},
+    context::{CLONE_LABEL, ClusterContext, FENCE, Outcome, Purpose, Reach, has_labels},
     traffic::none,
 };
-pub use copies::{copy, hold_original, holder_name, release_original};
+pub use copies::{copy, hold_original, own_names, release_original};
 use ports::{Reached, Targets};
 use tidegate_api::{
     Labels, Message, Note, Reason,
@@ -55,7 +55,7 @@ impl Pods {
 
     /// Whether the selector that the user wrote for `service` matches them all.
     pub fn are_selected_by(&self, service: &Object) -> bool {
-        own_selector(service).iter().all(|(key, value)| self.labels.get(key) == Some(value))
+        has_labels(&self.labels, &own_selector(service))
     }
 }
 
@@ -167,7 +167,7 @@ pub fn restore(live: &Shared, out: &mut Outcome) -> bool {
 pub fn with_edits_kept(live: &Shared, labels: &Labels) -> Object {
     let mut wanted = Object::clone(live);
     ports::keep(&mut wanted);
-    if is_narrowed(live) && own_selector(live).iter().any(|(key, value)| labels.get(key) != Some(value)) {
+    if is_narrowed(live) && !has_labels(labels, &own_selector(live)) {
         wanted.annotate(EDITS, Some(json!(Edits::default())));
         wanted.unannotate(OWN_SELECTOR);
     }

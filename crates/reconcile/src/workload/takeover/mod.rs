@@ -6,7 +6,7 @@ mod flagger;
 use serde_json::Value;
 
 use super::cloned::Snapshot;
-use crate::context::{CacheResult, ClusterContext, Outcome, Permission};
+use crate::context::{CacheResult, ClusterContext, Outcome, Permission, has_labels};
 use tidegate_api::{
     Labels,
     object::{Kind, Object},
@@ -61,8 +61,7 @@ pub(super) fn plan(snapshot: &Snapshot, out: &mut Outcome) -> CacheResult<Progre
 
 /// Whether a Service with `selector` selects the pods of `workload`.
 pub fn selects(selector: &Labels, workload: &Object) -> bool {
-    let labels = workload.as_workload().pod_labels();
-    !selector.is_empty() && selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+    !selector.is_empty() && has_labels(&workload.as_workload().pod_labels(), selector)
 }
 
 pub(super) fn unpark(workload: &mut Object) {

@@ -100,7 +100,7 @@ pub fn leave(snapshot: &Snapshot, out: &mut Outcome) -> CacheResult<()> {
         return Ok(());
     }
     for kind in [Kind::ControllerRevision, Kind::ConfigMap, Kind::Secret] {
-        out.writes.extend(ctx.ours(kind)?.iter().filter_map(|object| Write::delete(kind, object)));
+        out.delete_all(kind, &ctx.ours(kind)?);
     }
     out.observed.left = out.writes.is_empty();
     Ok(())

@@ -98,8 +98,7 @@ fn taken_name(snapshot: &Snapshot, argo: &Object) -> CacheResult<Option<Note>> {
     if let Some(live) = snapshot.canary.as_ref().filter(|live| !ctx.owns(live)) {
         return Ok(Some(ctx.name_taken(ctx.kind(), live)));
     }
-    let names = Role::BOTH.map(|role| role.service(ctx.service())).into_iter().chain([service::holder_name(ctx)]);
-    for name in names.filter(|_| ctx.has_service()) {
+    for name in service::own_names(ctx).filter(|_| ctx.has_service()) {
         let is_argos = |live: &Object| {
             name == Role::Canary.service(ctx.service()) && live.annotation(MANAGED_BY) == Some(argo.name())
         };

@@ -37,15 +37,15 @@ pub fn claiming(ctx: &ClusterContext) -> CacheResult<Option<Shared>> {
 }
 
 pub fn size(argo: &Object) -> u32 {
-    if argo["spec"]["replicas"].is_null() { 1 } else { count(&argo["spec"]["replicas"]) }
+    argo.as_workload().replicas()
 }
 
 pub fn has_pods(argo: &Object) -> bool {
-    count(&argo["status"]["replicas"]) > 0
+    argo.as_workload().existing_replicas() > 0
 }
 
 pub fn has_all_pods(argo: &Object) -> bool {
-    has_pods(argo) && count(&argo["status"]["availableReplicas"]) >= size(argo)
+    has_pods(argo) && argo.as_workload().available_replicas() >= size(argo)
 }
 
 /// Whether all of Argo's pods are of its stable revision. That is also so some time after an abort.
