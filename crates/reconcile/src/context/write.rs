@@ -64,6 +64,11 @@ impl Write {
         matches!(self.action, Action::Create(_))
     }
 
+    /// Whether it deletes an object or stops a workload's pods, so that a route that still led there would fail.
+    pub fn is_removal(&self) -> bool {
+        matches!(self.purpose, Purpose::Delete | Purpose::StopPods)
+    }
+
     /// Whether it only changes annotations that no proxy or pod acts on.
     pub fn only_keeps_records(&self) -> bool {
         let Action::Update { before, after } = &self.action else { return false };

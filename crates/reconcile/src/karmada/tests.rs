@@ -101,7 +101,7 @@ impl World {
         self.karmada_api.push(object(Kind::OverridePolicy, name, spec));
     }
 
-    /// Runs one reconcile, which applies `edit` and deletes a canary, and makes its writes.
+    /// Runs one reconcile, which applies `edit`, stops one canary and deletes another, and makes its writes.
     fn reconcile(&mut self, edit: impl Fn(&mut Object)) -> (OverrideState, Outcome) {
         let (kind, karmada_api, mut member) =
             (self.kind, reader(&self.karmada_api), reader(std::slice::from_ref(&self.live)));
@@ -113,7 +113,10 @@ impl World {
             let done = out.edit(kind, &live, wanted, Purpose::Park);
             out.observed.routed = done;
             out.observed.left = done;
-            out.queue(Write::delete(Kind::Deployment, &object(Kind::Deployment, "shop-canary", json!({})).into()));
+            let canary = |name, replicas: u32| object(Kind::Deployment, name, json!({"replicas": replicas}));
+            let running = canary("cart-canary", 1).into();
+            out.queue(Write::ensure(Kind::Deployment, Some(&running), canary("cart-canary", 0), Purpose::StopPods));
+            out.queue(Write::delete(Kind::Deployment, &canary("shop-canary", 0).into()));
             Ok(out)
         };
         let ctx = ClusterContext { now: jiff::Timestamp::from_second(self.second).unwrap(), ..member.ctx() };
@@ -122,6 +125,9 @@ impl World {
         for write in out.writes.iter().filter(|write| write.kind != Kind::OverridePolicy || !self.refuses_policies) {
             self.karmada_api.retain(|one| write.kind != Kind::OverridePolicy || !policy::is_ours(one));
             let (Action::Create(after) | Action::Update { after, .. }) = &write.action else { continue };
+            if write.purpose == Purpose::StopPods {
+                continue;
+            }
             let mut after = after.clone();
             self.version += 1;
             after.set(&["metadata", "resourceVersion"], self.version.to_string());
@@ -187,8 +193,9 @@ fn weigh(weight: u32) -> impl Fn(&mut Object) {
     }
 }
 
+/// Whether a canary is stopped or deleted.
 fn deletes(out: &Outcome) -> bool {
-    out.writes.iter().any(|write| write.kind == Kind::Deployment && matches!(write.action, Action::Delete(_)))
+    out.writes.iter().any(|write| write.object().name().ends_with("-canary"))
 }
 
 #[test]

@@ -119,10 +119,10 @@ impl Translator<'_> {
             states.push(state);
         }
         let state = states.into_iter().max().unwrap_or(OverrideState::Confirmed);
-        // Karmada may yet deliver an earlier override, which may send traffic to what would be deleted.
+        // Karmada may yet deliver an earlier override, which may send traffic to what would be removed.
         if state != OverrideState::Confirmed || self.draining {
             let is_harmless = |write: &Write| matches!(write.kind, Kind::OverridePolicy | Kind::Pod);
-            out.writes.retain(|write| is_harmless(write) || !matches!(write.action, Action::Delete(_)));
+            out.writes.retain(|write| is_harmless(write) || !write.is_removal());
         }
         if state != OverrideState::Confirmed {
             let observed = &mut out.observed;
