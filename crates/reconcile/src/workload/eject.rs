@@ -43,12 +43,14 @@ pub struct Held {
     pub serving: Option<Serving>,
 }
 
+type Configs = Vec<(Kind, Object)>;
+
 pub struct Serving {
     pub images: Vec<String>,
     /// Whether the user's workload asks for something else, such as a rejected change.
     pub is_replacement: bool,
     /// The ConfigMaps and Secrets to create for `template`.
-    pub configs: Vec<(Kind, Object)>,
+    pub configs: Configs,
     template: Value,
 }
 
@@ -131,7 +133,10 @@ pub fn inspect(
     let Some(revision) = store.get(&hash) else {
         return Ok(Err(format!("the ControllerRevision of revision {hash}, which serves, was deleted; restore it")));
     };
-    let (mut template, mut configs) = restored_template(&ctx, revision)?;
+    let (mut template, mut configs) = match restored_template(&ctx, revision)? {
+        Ok(restored) => restored,
+        Err(why) => return Ok(Err(why)),
+    };
     configs.extend(
         secrets::originals(&ctx, revision, holder.as_workload().pod_template())?
             .into_iter()
@@ -153,17 +158,28 @@ fn serving_revision(holder: &Object) -> Option<String> {
 }
 
 /// The pod template of `revision`. A ConfigMap or Secret that has changed since is not overwritten, because other
-/// workloads may read it. The template then refers to a new one, with the content that the pods have now.
-fn restored_template(ctx: &ClusterContext, revision: &Revision) -> CacheResult<(Value, Vec<(Kind, Object)>)> {
+/// workloads may read it. The template then refers to a new one, with the content that the pods have now. If
+/// the pods have an optional one as absent, nothing is created under the new name.
+fn restored_template(ctx: &ClusterContext, revision: &Revision) -> CacheResult<Result<(Value, Configs), String>> {
     let mut configs = Vec::new();
     let mut renamed = Vec::new();
-    for (kind, original, config) in revision.copies() {
+    for (kind, original, config) in revision.all_configs() {
         let (live, copy) = (ctx.get(kind, original), ctx.get(kind, &config.copy_name(ctx.workload(), original)));
-        let (true, Some(copy)) = (Config::of(kind, live?.as_ref()) != *config, copy?) else { continue };
+        if Config::of(kind, live?.as_ref()) == *config {
+            continue;
+        }
         let name = name::bounded(original, &format!("-{}", &digest(&json!(config.keys))[..8]), name::OBJECT);
-        let mut kept = Object::new(kind, ctx.namespace, &name);
-        ["type", "data", "binaryData"].into_iter().for_each(|field| kept.set(&[field], copy[field].clone()));
-        configs.push((kind, kept));
+        if config.keys.is_some() {
+            let Some(copy) = copy? else {
+                return Ok(Err(format!(
+                    "{kind} {original} has changed since the revision that serves, and tidegate's copy of it was \
+                     deleted; put the earlier content back"
+                )));
+            };
+            let mut kept = Object::new(kind, ctx.namespace, &name);
+            ["type", "data", "binaryData"].into_iter().for_each(|field| kept.set(&[field], copy[field].clone()));
+            configs.push((kind, kept));
+        }
         renamed.push((kind, original, name));
     }
     let mut template = revision.template().clone();
@@ -171,7 +187,7 @@ fn restored_template(ctx: &ClusterContext, revision: &Revision) -> CacheResult<(
         let found = renamed.iter().find(|(kind, original, _)| (*kind, *original) == (reference.kind, &*reference.name));
         found.filter(|_| reference.read_by_pod).map(|(.., name)| name.clone())
     });
-    Ok((template, configs))
+    Ok(Ok((template, configs)))
 }
 
 /// Pins `template` to the build that serves, if its tags may have been pushed again since.

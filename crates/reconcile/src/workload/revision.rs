@@ -156,7 +156,12 @@ impl Revision {
 
     /// The kind, the original's name and the content of each copy.
     pub fn copies(&self) -> impl Iterator<Item = (Kind, &str, &Config)> {
-        self.configs.iter().filter(|(_, config)| config.keys.is_some()).filter_map(|(key, config)| {
+        self.all_configs().filter(|(.., config)| config.keys.is_some())
+    }
+
+    /// Like [`Revision::copies`], with the optional ConfigMaps and Secrets that were absent.
+    pub fn all_configs(&self) -> impl Iterator<Item = (Kind, &str, &Config)> {
+        self.configs.iter().filter_map(|(key, config)| {
             let (kind, name) = key.split_once('/')?;
             Some((if kind == "Secret" { Kind::Secret } else { Kind::ConfigMap }, name, config))
         })

@@ -108,6 +108,41 @@ fn a_config_map_that_was_rejected_is_neither_used_nor_overwritten() {
 }
 
 #[test]
+fn an_optional_config_map_whose_creation_was_rejected_stays_absent() {
+    let mut world = World::new();
+    let reference = json!([{"configMapRef": {"name": "settings", "optional": true}}]);
+    world.cluster.edit(Kind::Deployment, "shop", |live| container(live)["envFrom"] = reference);
+    let mut world = world.adopted();
+    world.cluster.create(Kind::ConfigMap, "settings", json!({"data": {"size": "bad"}}));
+    world.run();
+    world.command(Verb::Abort);
+    world.expect_ejected("");
+    let mut live = Object::clone(&world.get(Kind::Deployment, "shop"));
+    let used = &container(&mut live)["envFrom"][0]["configMapRef"];
+    assert_eq!((world.cluster.find(Kind::ConfigMap, text(&used["name"])), &used["optional"]), (None, &json!(true)));
+}
+
+#[test]
+fn it_is_refused_while_only_the_rejected_content_of_a_config_map_is_left() {
+    let mut world = World::new();
+    world.cluster.create(Kind::ConfigMap, "settings", json!({"data": {"size": "good"}}));
+    let reference = json!([{"configMapRef": {"name": "settings"}}]);
+    world.cluster.edit(Kind::Deployment, "shop", |live| container(live)["envFrom"] = reference);
+    let mut world = world.adopted();
+    world.cluster.edit(Kind::ConfigMap, "settings", |live| live.set(&["data", "size"], "bad"));
+    world.run();
+    world.command(Verb::Abort);
+    for copy in world.cluster.all(Kind::ConfigMap).iter().filter(|one| one.is_ours()) {
+        world.cluster.delete(Kind::ConfigMap, copy.name());
+    }
+    let refusal = eject::inspect(&world.cluster, (Kind::Deployment, "shop", "shop"), 1).unwrap().err();
+    assert!(refusal.is_some_and(|why| why.contains("ConfigMap settings has changed")));
+
+    world.cluster.edit(Kind::ConfigMap, "settings", |live| live.set(&["data", "size"], "good"));
+    world.expect_ejected("");
+}
+
+#[test]
 fn a_running_controller_undoes_the_probe_and_one_that_returns_later_adopts_the_workload_again() {
     let mut world = World::new().adopted();
     world.release(broken);
