@@ -71,7 +71,7 @@ mod wait;
 mod watch;
 
 pub use alertmanager::Alertmanager;
-pub use api::ApiError;
+pub use api::{Api, ApiError};
 pub use audit::{Audit, AuditEntry};
 pub use auditor::Auditor;
 pub use browser::{Browser, BrowserUnavailable};

@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use serde_json::{Value, json};
-use tidegate_e2e::percentiles;
+use tidegate_e2e::{Api, percentiles};
 
 use crate::{
     manifests::App,
@@ -28,8 +29,7 @@ pub async fn measure(rig: &Rig) -> Result<()> {
         for version in versions.by_ref().take(ROUNDS) {
             times.push(time_abort(rig, changed, version, with_canaries, aborted).await?);
         }
-        let [median, longest] = percentiles(times);
-        anyhow::Ok(format!("median {median:.3} s, longest {longest:.3} s"))
+        anyhow::Ok(summary(times))
     };
     row("Abort of one Rollout to weight 0 everywhere", abort(single, single, single).await?);
     row(&format!("The same for {SERVICES} Rollouts in no group"), abort(services, services, services).await?);
@@ -51,7 +51,39 @@ pub async fn measure(rig: &Rig) -> Result<()> {
     };
     row(&format!("A group of {SERVICES} side by side, so that all have canaries"), figure);
     row("The largest status of that group", format!("{} KiB", largest.get().div_ceil(1024)));
+    row("A bare client that writes only that group's routes", write_routes(rig, services).await?);
     Ok(())
+}
+
+/// Sets a weight in a copy of each route, all at once, in clusters that the controller doesn't watch.
+async fn write_routes(rig: &Rig, apps: &[App]) -> Result<String> {
+    let (mut clusters, mut routes) = (Vec::new(), Vec::new());
+    for member in &rig.members {
+        let cluster = rig.new_member(&format!("bare-{}", member.kubeconfig.name))?;
+        let api = Api::new(cluster.kubeconfig.clone())?;
+        for app in apps {
+            let (namespace, name) = (app.namespace(), app.name());
+            cluster.create("virtualservices", member.get("virtualservices", &namespace, &name))?;
+            let path = format!("/apis/networking.istio.io/v1/namespaces/{namespace}/virtualservices/{name}");
+            routes.push((api.clone(), path));
+        }
+        clusters.push(cluster);
+    }
+    let mut times = Vec::new();
+    for weight in 0..=ROUNDS {
+        let to = |host: &str, weight: usize| json!({"destination": {"host": host}, "weight": weight});
+        let patch = json!({"spec": {"http": [{"route": [to("primary", 100 - weight), to("canary", weight)]}]}});
+        let began = Instant::now();
+        try_join_all(routes.iter().map(|(api, path)| api.merge_patch(path, &patch))).await?;
+        times.push(began.elapsed());
+    }
+    // The first round has opened the connections.
+    Ok(summary(times.split_off(1)))
+}
+
+fn summary(times: Vec<Duration>) -> String {
+    let [median, longest] = percentiles(times);
+    format!("median {median:.3} s, longest {longest:.3} s")
 }
 
 fn group(rig: &Rig) -> Value {
