@@ -5,10 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::decide::Event;
-use tidegate_api::{ClusterState, ClusterStatus, Labels, Note, Reason, RolloutStatus, State, some_of, state::Identity};
-
-type Selection = BTreeMap<String, Option<Labels>>;
+use crate::{decide::Event, selection::Selection};
+use tidegate_api::{ClusterState, ClusterStatus, Note, Reason, RolloutStatus, State, some_of, state::Identity};
 
 #[derive(Debug, Default)]
 pub struct Resolution {
@@ -158,6 +156,7 @@ fn can_be_forgotten(cluster: &ClusterStatus) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use tidegate_api::Labels;
 
     /// Parses `name:uid:state`, with `-` for no stored UID. The baseline records the entry's original name.
     fn entry(text: &str) -> ClusterStatus {

@@ -17,7 +17,7 @@ pub fn between(before: &RolloutStatus, after: &RolloutStatus, now: Timestamp) ->
     let mut figures = Figures::default();
     for record in after.history.iter().filter(|record| !before.history.contains(record)) {
         // A release that an alert rolls back later was already counted when it succeeded.
-        let earlier = before.history.iter().find(|earlier| earlier.number == record.number);
+        let earlier = before.record(record.number);
         figures.changes += u64::from(earlier.is_none() && record.first_traffic_at.is_some());
         figures.failures += u64::from(has_failed(record) && !earlier.is_some_and(has_failed));
         if earlier.is_none() && record.state == State::Succeeded {

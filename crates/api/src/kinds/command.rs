@@ -121,7 +121,7 @@ impl Command {
             (Verb::Undo, Some(_)) => Some(format!("release {latest} is open; run {} first", rollout.command("abort"))),
             (Verb::Undo, None) => self.undo_refusal(status),
             (Verb::Retry, Some(release)) if release.cause.is_some() => None,
-            (Verb::Retry, _) if status.clusters.iter().any(|cluster| cluster.rejected.is_some()) => None,
+            (Verb::Retry, _) if status.has_rejected_change() => None,
             (Verb::Retry, _) => Some("no cluster holds a rejected change".into()),
             (Verb::Abort, None) if status.running_restart().is_some() => None,
             // An abort of a group is stored on each of its Rollouts, and the group may pass the first one on sooner.

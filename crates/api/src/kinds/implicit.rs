@@ -11,7 +11,7 @@ use super::{
 pub const SYSTEM_NAMESPACE: &str = "tidegate-system";
 
 /// The default weights of the steps of a Kubernetes upgrade. Any weight above 0 upgrades the control plane.
-pub const CONTROL_PLANE_WEIGHT: u32 = 10;
+const CONTROL_PLANE_WEIGHT: u32 = 10;
 pub const FIRST_POOL_WEIGHT: u32 = 50;
 const ALL_POOLS_WEIGHT: u32 = 100;
 

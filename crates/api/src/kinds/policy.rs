@@ -152,6 +152,15 @@ impl Wave {
     pub fn name_at(&self, index: usize) -> String {
         self.name.clone().unwrap_or_else(|| format!("wave-{}", index + 1))
     }
+
+    /// The one of `waves` that status and messages call `name`.
+    pub fn find<'a>(waves: &'a [Wave], name: &str) -> Option<&'a Wave> {
+        waves.iter().enumerate().find(|(at, wave)| wave.name_at(*at) == name).map(|(_, wave)| wave)
+    }
+
+    pub fn bake(&self) -> SignedDuration {
+        seconds(self.bake_seconds, 0)
+    }
 }
 
 /// Checks on the canary.
@@ -233,7 +242,7 @@ impl RolloutPolicy {
 
     /// The wave that status and messages call `name`.
     pub fn wave(&self, name: &str) -> Option<&Wave> {
-        self.waves.iter().enumerate().find(|(at, wave)| wave.name_at(*at) == name).map(|(_, wave)| wave)
+        Wave::find(&self.waves, name)
     }
 
     pub fn strategy(&self) -> Option<&CanaryStrategy> {
@@ -256,5 +265,15 @@ impl RolloutPolicy {
     /// The step with this weight. If an edit has removed it, it has no settings of its own.
     pub fn step(&self, weight: Weight) -> Step {
         self.steps().into_iter().find(|step| step.share.weight == weight).unwrap_or(weight.into())
+    }
+
+    /// The last step below this weight.
+    pub fn step_before(&self, weight: Weight) -> Option<Step> {
+        self.steps().into_iter().rfind(|step| step.share.weight < weight)
+    }
+
+    /// The first step above this weight.
+    pub fn step_after(&self, weight: Weight) -> Option<Step> {
+        self.steps().into_iter().find(|step| step.share.weight > weight)
     }
 }

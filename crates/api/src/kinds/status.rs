@@ -133,6 +133,11 @@ impl RolloutStatus {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// Whether the workload in some cluster has a rejected change.
+    pub fn has_rejected_change(&self) -> bool {
+        self.clusters.iter().any(|cluster| cluster.rejected.is_some())
+    }
+
     /// Whether a workload has changed, and no release has opened for that yet.
     pub fn is_release_about_to_open(&self) -> bool {
         self.condition("Ready").is_some_and(|ready| ready.reason == Reason::Changed)

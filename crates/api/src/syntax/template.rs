@@ -1,7 +1,7 @@
 //! The parser for `{{ }}`, in the part of Go's template syntax that Flagger's users write.
 //!
-//! In a metric every `{{` must begin an action, and [`actions`] reads those. A hook, or the body of a template, may hold
-//! braces that are meant for another program, so [`placeholders`] picks out only the simplest actions.
+//! In a metric every `{{` must begin an action, and [`actions`] reads those. A hook, or the body of a template, may
+//! hold braces that are meant for another program, so [`placeholders`] picks out only the simplest actions.
 
 use std::ops::Range;
 

@@ -65,7 +65,7 @@ impl RouterAbilities {
 }
 
 /// The kinds of condition that `one` has, each as the path of its field.
-fn conditions(one: &RequestMatch) -> Vec<String> {
+pub(super) fn conditions(one: &RequestMatch) -> Vec<String> {
     let form = |pattern: &StringMatch| match pattern {
         StringMatch { exact: Some(_), .. } => "exact",
         StringMatch { prefix: Some(_), .. } => "prefix",

@@ -29,13 +29,8 @@ pub fn application(name: &str, spec: &ApplicationSpec, extensions: &Extensions) 
             let message = "names a Flux object; to release what the policy delivers, use the policy's `inWaves`";
             found.add(Severity::Invalid, format!("{at}.rollout.workload.kind"), message);
         }
-        // A wave is compared by the clusters that it takes.
-        let clusters = |policy: &RolloutPolicy| {
-            let waves = policy.waves.iter().enumerate();
-            Vec::from_iter(waves.map(|(at, wave)| (wave.name_at(at), wave.cluster_selector.clone(), wave.percent)))
-        };
         if let (Some(delivery), Some(block)) = (&policy.in_waves, &policy.rollout)
-            && let [own, other] = [delivery, &block.rollout_policy].map(clusters)
+            && let [own, other] = [delivery, &block.rollout_policy].map(|one| super::wave_clusters(&one.waves))
             && !own.is_empty()
             && !other.is_empty()
             && own != other

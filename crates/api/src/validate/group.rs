@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Findings, Severity};
+use super::{Finding, Findings, Severity, wave_clusters};
 use crate::kinds::{ClusterSelector, Destination, Message, RolloutGroupSpec, RolloutPolicy, Wave, some_of};
 
 /// What a group needs to know of one Rollout's spec.
@@ -32,14 +32,8 @@ impl Placement {
         self.destination.as_ref()?.cluster_selector.as_ref()
     }
 
-    /// The parts of the waves that decide which clusters are in each.
-    fn wave_clusters(&self) -> Vec<(String, Option<&ClusterSelector>, Option<u32>)> {
-        let waves = self.waves.iter().enumerate();
-        waves.map(|(at, wave)| (wave.name_at(at), wave.cluster_selector.as_ref(), wave.percent)).collect()
-    }
-
     fn wave_names(&self) -> String {
-        let names = some_of(self.wave_clusters().into_iter().map(|(name, ..)| name));
+        let names = some_of(wave_clusters(&self.waves).into_iter().map(|(name, ..)| name));
         if names.is_empty() { "none".into() } else { names }
     }
 }
@@ -94,7 +88,7 @@ pub fn group_placements<'a>(spec: &RolloutGroupSpec, find: impl Fn(&str) -> Opti
     for (index, name, own) in known {
         let message = if own.fleet() != first.fleet() {
             Message::new(format!("is {name}, whose Fleet differs from that of {first_name}"), "use one Fleet")
-        } else if spec.waves.is_empty() && own.wave_clusters() != first.wave_clusters() {
+        } else if spec.waves.is_empty() && wave_clusters(&own.waves) != wave_clusters(&first.waves) {
             let (own, first) = (own.wave_names(), first.wave_names());
             Message::new(
                 format!("is {name}, whose waves ({own}) differ from those of {first_name} ({first})"),

@@ -104,7 +104,7 @@ pub fn together(found: &mut Findings, at: &str, policy: &RolloutPolicy) {
         if metric.is_dry_run() || policy.skips_analysis() {
             continue;
         }
-        if metric.limits() == [None, None] && metric.provider_kind() != Some(ProviderKind::Job) {
+        if metric.limits() == [None, None] && !is_job(metric) {
             let message = Message::new(
                 "has no min or max, so any value would pass",
                 "set one, or set dryRun: true to only report it",

@@ -18,7 +18,7 @@ mod workload;
 use std::{collections::BTreeSet, fmt};
 
 use crate::{
-    kinds::{Message, Note, RolloutBlock, RolloutPolicy, Wave, Window},
+    kinds::{ClusterSelector, Message, Note, RolloutBlock, RolloutPolicy, Wave, Window},
     reason::Reason,
 };
 pub use abilities::{ANY_CONDITION, Extensions, RouterAbilities, WorkloadAbilities};
@@ -179,6 +179,12 @@ fn waves(found: &mut Findings, at: &str, waves: &[Wave]) {
         application::selector(found, &at, wave.cluster_selector.as_ref());
         windows(found, &at, &wave.windows);
     }
+}
+
+/// The parts of the waves that decide which clusters are in each.
+fn wave_clusters(waves: &[Wave]) -> Vec<(String, Option<&ClusterSelector>, Option<u32>)> {
+    let waves = waves.iter().enumerate();
+    waves.map(|(at, wave)| (wave.name_at(at), wave.cluster_selector.as_ref(), wave.percent)).collect()
 }
 
 fn windows(found: &mut Findings, at: &str, windows: &[Window]) {

@@ -110,7 +110,7 @@ pub fn match_faults(matches: &[RequestMatch]) -> Vec<Fault> {
         let mut add = |field: &str, message: Message| faults.push((format!("match[{index}]{field}"), message));
         check_patterns(one, &mut add);
         check_callers(one, &mut add);
-        if !has_condition(one) {
+        if super::abilities::conditions(one).is_empty() {
             add(
                 "",
                 Message::new(
@@ -121,15 +121,6 @@ pub fn match_faults(matches: &[RequestMatch]) -> Vec<Fault> {
         }
     }
     faults
-}
-
-fn has_condition(one: &RequestMatch) -> bool {
-    [&one.uri, &one.scheme, &one.method, &one.authority].into_iter().any(Option::is_some)
-        || [&one.headers, &one.without_headers, &one.query_params].into_iter().flatten().any(|all| !all.is_empty())
-        || one.port.is_some_and(|port| port > 0)
-        || one.gateways.as_ref().is_some_and(|all| !all.is_empty())
-        || one.source_labels.as_ref().is_some_and(|all| !all.is_empty())
-        || one.source_namespace.as_ref().is_some_and(|name| !name.is_empty())
 }
 
 fn check_patterns(one: &RequestMatch, add: &mut impl FnMut(&str, Message)) {

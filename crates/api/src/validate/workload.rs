@@ -57,7 +57,7 @@ fn unrouted(found: &mut Findings, at: &str, block: &RolloutBlock, extensions: &E
     }
     let analysis = format!("{at}.rolloutPolicy.trafficAnalysis");
     for (index, metric) in policy.metrics().iter().enumerate() {
-        if metric.request_metric().is_some() && metric.proxy().is_none() {
+        if metric.follows_router() {
             let message = Message::new(
                 "is built in, and with trafficRoutingProvider none no proxy measures it",
                 "add customMetric.query",

@@ -69,8 +69,7 @@ fn exposed_since(status: &RolloutStatus) -> Option<Timestamp> {
 /// The latest release that succeeded, unless it has since been undone or failed by an alert.
 fn last_success(status: &RolloutStatus) -> Option<&Record> {
     let record = status.history.iter().rev().find(|record| record.state == State::Succeeded)?;
-    let stands =
-        status.clusters.iter().any(|cluster| cluster.past.last().is_some_and(|past| past.until == record.number));
+    let stands = status.clusters.iter().any(|cluster| cluster.has_baseline_from(record.number));
     (stands && record.cause.is_none()).then_some(record)
 }
 

@@ -113,7 +113,7 @@ fn record_results(
         // A round that began at an earlier step can fail the release, but may lack this step's metrics.
         let is_for_earlier_step = round.request.weights.get(&cluster.name).is_some_and(|&one| one < release.weight);
         wave.all_passed &= !is_for_earlier_step;
-        wave.all_passed &= checks.iter().all(|check| check.result == Verdict::Pass || check.dry_run);
+        wave.all_passed &= !checks.iter().any(Check::holds_step);
         if let Some(check) = failed_check(round, cluster) {
             if !has_hook_counted_failure(inputs, release, round, cluster) {
                 cluster.failed_checks = cluster.failed_checks.saturating_add(1);
@@ -164,14 +164,12 @@ fn is_gathering(round: &AnalysisRun, clusters: &[ClusterStatus]) -> bool {
 /// The weight of the step whose metrics apply in `cluster`. A cluster keeps those of the previous step until it has the
 /// new weight, and a promotion keeps those of the last step while the weight falls.
 fn checked_weight(policy: &RolloutPolicy, release: &Release, cluster: &ClusterStatus) -> Weight {
-    let mut weights = policy.steps().into_iter().map(|step| step.share.weight);
-    let has_arrived = release.progress.reached_at.is_some() || !release.share().exceeds(cluster.share());
     let other = match release.stage {
-        Stage::Promotion if !release.full => weights.next_back(),
-        Stage::Step if !has_arrived => weights.rfind(|&weight| weight < release.weight),
+        Stage::Promotion if !release.full => policy.steps().pop(),
+        Stage::Step if !release.has_reached_step(cluster) => policy.step_before(release.weight),
         _ => None,
     };
-    other.unwrap_or(release.weight)
+    other.map_or(release.weight, |step| step.share.weight)
 }
 
 /// The round that is due.

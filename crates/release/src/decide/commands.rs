@@ -155,7 +155,7 @@ fn pass_stage(inputs: &Inputs, plan: &mut Plan) {
     let Some((release, _)) = plan.open_release_mut() else { return };
     release.progress.waived = true;
     let weight = release.weight;
-    let next = inputs.policy.steps().iter().map(|step| step.share.weight).find(|&next| next > weight);
+    let next = inputs.policy.step_after(weight).map(|step| step.share.weight);
     let ends_here = |metric: &&Metric| {
         !metric.is_dry_run() && metric.weights().contains(weight) && next.is_some_and(|next| metric.weights().to < next)
     };

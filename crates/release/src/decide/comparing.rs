@@ -14,7 +14,7 @@ use super::{
 use crate::analysis::compare::{self, Context, Member};
 use tidegate_api::{
     ClusterStatus, Compare, Comparison, ComparisonVerdict, Evidence, Note, Reason, Release, RolloutPolicy,
-    RolloutStatus, Stage, State, Weight,
+    RolloutStatus, State, Weight,
 };
 
 /// The time between readings, and the shortest window. A short check interval shortens it, if scrapes are frequent
@@ -25,7 +25,7 @@ fn read_interval(policy: &RolloutPolicy) -> SignedDuration {
 
 /// The settings, if this release is being compared now.
 fn running<'a>(policy: &'a RolloutPolicy, release: &Release) -> Option<&'a Compare> {
-    let is_testing = release.state == State::Open && matches!(release.stage, Stage::Step | Stage::Bake);
+    let is_testing = release.state == State::Open && release.is_stepping();
     if is_testing { policy.compare() } else { None }
 }
 

@@ -18,8 +18,13 @@ pub fn follow(inputs: &Inputs, plan: &mut Plan) {
         return;
     }
     let progress = &mut release.progress;
-    (progress.waited_millis, progress.stepped_millis, progress.baked_millis, progress.passes) = (0, 0, 0, 0);
-    (progress.steady_since, progress.passed, progress.complete) = (None, false, false);
+    progress.waited_millis = 0;
+    progress.stepped_millis = 0;
+    progress.baked_millis = 0;
+    progress.passes = 0;
+    progress.steady_since = None;
+    progress.passed = false;
+    progress.complete = false;
     let stage = if release.stage == Stage::Bake { "bake" } else { "step" };
     let message = format!(
         "the agent in {} withdrew the canary while the hub was lost, so the {stage} at {} starts again",

@@ -16,7 +16,7 @@ mod edits;
 mod fail_safe;
 mod group;
 pub(crate) mod group_view;
-mod holds;
+pub(crate) mod holds;
 mod hook_calls;
 mod hooks;
 mod inputs;

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Group;
 use super::{
+    Group,
     hook_calls::{Answer, HookCall},
     requests::{AnalysisRun, Samples},
 };
+use crate::selection::Selection;
 use tidegate_api::{
-    Alert, Command, Cordon, Labels, Note, RolloutName, RolloutStatus, Verb, WorkloadKind, state::ClusterReport,
+    Alert, Command, Cordon, Note, RolloutName, RolloutStatus, Verb, WorkloadKind, state::ClusterReport,
 };
 
 /// Everything outside the status that a decision depends on.
@@ -25,7 +26,7 @@ pub struct Observation {
     pub generation: i64,
     pub deleting: bool,
     /// The selected clusters with their labels, where those are known. `None` if the selection itself is unknown.
-    pub selection: Option<BTreeMap<String, Option<Labels>>>,
+    pub selection: Option<Selection>,
     pub reports: BTreeMap<String, ClusterReport>,
     /// Clusters in which an older Rollout already claims the workload.
     pub conflicts: BTreeMap<String, Note>,

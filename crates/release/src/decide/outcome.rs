@@ -14,10 +14,10 @@
 //!   It is called for a failed check (`checks.rs`), a worse comparison (`comparing.rs`), an alert
 //!   (`alerts.rs`), a hook (`hooks/`), a cluster's report or unready promoted pods (here), a timeout
 //!   (`transitions/timeout.rs`) and a refused dry run (`transitions/between.rs`).
-//! - It is called directly for `abort` (`commands.rs`), `undo` (here), a deleted Rollout (`clusters.rs`), a `rollback` hook
-//!   (`hooks/mod.rs`), an alert after success (`alerts.rs`), a reverted workload (`changes.rs`), and a change that is
-//!   rejected already or that no cluster has any more (`transitions/between.rs`), and the rollback of the
-//!   Rollout's group (`group.rs`).
+//! - It is called directly for `abort` (`commands.rs`), `undo` (here), a deleted Rollout (`clusters.rs`), a `rollback`
+//!   hook (`hooks/mod.rs`), an alert after success (`alerts.rs`), a reverted workload (`changes.rs`), and a change that
+//!   is rejected already or that no cluster has any more (`transitions/between.rs`), and the rollback of the Rollout's
+//!   group (`group.rs`).
 
 use std::collections::BTreeSet;
 
@@ -288,8 +288,8 @@ pub fn succeed(inputs: &Inputs, plan: &mut Plan) {
     plan.inform(Reason::Succeeded, format!("release {number} ({subject}) is promoted{stopped}"));
 }
 
-/// Takes back every release from `first` on. The undo is recorded as a release of its own, which is rolled back at once.
-/// `why` ends the message of its cause.
+/// Takes back every release from `first` on. The undo is recorded as a release of its own, which is rolled back at
+/// once. `why` ends the message of its cause.
 pub fn undo(inputs: &Inputs, plan: &mut Plan, first: u32, forced: bool, reason: Reason, why: &str) {
     let undo = Undo { forced, ..plan.status.undo_from(first) };
     start_release(inputs, plan, Vec::new());

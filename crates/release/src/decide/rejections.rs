@@ -38,7 +38,7 @@ pub fn mark(inputs: &Inputs, plan: &mut Plan) {
         }
         cluster.rejected = rejected;
     }
-    if status.clusters.iter().all(|cluster| cluster.rejected.is_none()) {
+    if !status.has_rejected_change() {
         status.rejected.retain(|rejection| !rejection.withdrawn);
     }
     if !edited.is_empty() {

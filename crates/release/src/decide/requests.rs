@@ -35,7 +35,7 @@ impl AnalysisRequest {
     /// The metrics to measure in `cluster`.
     pub fn metrics(&self, policy: &RolloutPolicy, cluster: &str) -> Vec<Metric> {
         let Some(&weight) = self.weights.get(cluster) else { return policy.metrics().to_vec() };
-        let previous = policy.steps().iter().map(|step| step.share.weight).rfind(|&other| other < weight);
+        let previous = policy.step_before(weight).map(|step| step.share.weight);
         let mut metrics = Vec::from_iter(policy.metrics().iter().filter(|one| one.weights().contains(weight)).cloned());
         // Delays are counted from the wave's first traffic, but a metric that starts at this step counts from here.
         let since = if self.unreached == Some(weight) { self.due } else { self.reached_at };

@@ -67,7 +67,8 @@ pub fn advance(inputs: &Inputs, plan: &mut Plan) {
     }
 }
 
-/// Whether a release is changing the cluster's traffic or pods. New pods would then disturb its checks, or its rollback.
+/// Whether a release is changing the cluster's traffic or pods. New pods would then disturb its checks, or its
+/// rollback.
 fn is_in_release(cluster: &ClusterStatus) -> bool {
     cluster.is_active() || !cluster.share().is_none()
 }

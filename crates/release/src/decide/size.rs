@@ -48,7 +48,7 @@ pub fn fit(status: &mut RolloutStatus) {
         [one.is_failing(), one.problem.is_some(), one.unreachable.is_some(), unpassed, one.is_active()].map(|has| !has)
     });
     for cluster in all.into_iter().skip(IN_DETAIL) {
-        cluster.checks.retain(|check| check.result != Verdict::Pass && !check.dry_run);
+        cluster.checks.retain(|check| check.holds_step());
         cluster.checks.sort_by_key(|check| [Verdict::Fail, Verdict::Error].map(|worst| check.result != worst));
         cluster.checks.truncate(1);
         cluster.warnings.truncate(1);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{cordons, inputs::Inputs, messages, outcome, plan::Plan, restarts};
 use tidegate_api::{
-    Category, ClusterState, ClusterStatus, Note, Phase, Reason, Release, RolloutStatus, Stage, State, Verdict,
-    WaitsFor, conditions, some_of,
+    Category, ClusterState, ClusterStatus, Note, Phase, Reason, Release, RolloutStatus, Stage, State, WaitsFor,
+    conditions, some_of,
 };
 
 pub fn write(inputs: &Inputs, status: &mut RolloutStatus) {
@@ -15,9 +15,8 @@ pub fn write(inputs: &Inputs, status: &mut RolloutStatus) {
     // The last release's outcome is out of date if the workload has changed again, or is being restarted or handed back.
     let is_outdated = matches!(activity.reason, Reason::Changed | Reason::HandingBack | Reason::Restarting);
     let is_idle = matches!(phase, Phase::Ready | Phase::Succeeded | Phase::RolledBack) && !is_outdated;
-    let is_any_rejected = status.clusters.iter().any(|cluster| cluster.rejected.is_some());
-    let has_failed =
-        (is_any_rejected && phase == Phase::RolledBack && !is_outdated) || activity.reason == Reason::Failed;
+    let has_failed = (status.has_rejected_change() && phase == Phase::RolledBack && !is_outdated)
+        || activity.reason == Reason::Failed;
 
     let scaled_to_zero = if is_idle { nothing_serves(status) } else { None };
     if scaled_to_zero.is_some() && (phase == Phase::Ready || (phase == Phase::Succeeded && ran_no_pod(status))) {
@@ -210,7 +209,7 @@ fn describe(inputs: &Inputs, status: &RolloutStatus) -> (Phase, Note) {
             );
             (Phase::Succeeded, Note::new(Reason::Succeeded, message))
         }
-        Some(release) if release.state != State::Superseded => describe_rollback(inputs, release, clusters),
+        Some(release) if release.state != State::Superseded => describe_rollback(inputs, release, status),
         _ => match pending(inputs, clusters, |one| one.state == ClusterState::Adopting && !one.is_cordoned()) {
             Some(pending) => {
                 (Phase::Initializing, Note::new(Reason::Adopting, format!("adopting the workload in {pending}")))
@@ -246,7 +245,8 @@ fn describe(inputs: &Inputs, status: &RolloutStatus) -> (Phase, Note) {
     }
 }
 
-fn describe_rollback(inputs: &Inputs, release: &Release, clusters: &[ClusterStatus]) -> (Phase, Note) {
+fn describe_rollback(inputs: &Inputs, release: &Release, status: &RolloutStatus) -> (Phase, Note) {
+    let clusters = &status.clusters;
     let cause = release.cause.clone().unwrap_or(Note::new(Reason::RolledBack, "no cause was recorded"));
     if release.state == State::RollingBack {
         let pending = pending(inputs, clusters, outcome::is_rolling_back).unwrap_or_default();
@@ -255,15 +255,14 @@ fn describe_rollback(inputs: &Inputs, release: &Release, clusters: &[ClusterStat
             Note::new(cause.reason.clone(), format!("{}; rolling back in {pending}", cause.message)),
         );
     }
-    let rejected = clusters.iter().any(|cluster| cluster.rejected.is_some());
     let remedy = format!("; the change stays rejected until it is replaced, or until {}", inputs.command("retry"));
     let is_edited = |cluster: &ClusterStatus| release.ended_at.is_some_and(|end| cluster.has_rejected_edit_after(end));
-    let remedy = match (rejected, clusters.iter().any(is_edited)) {
+    let remedy = match (status.has_rejected_change(), clusters.iter().any(is_edited)) {
         (false, _) => String::new(),
         (true, false) => remedy,
         (true, true) => format!("{remedy}; a later edit is held too, as it leaves that change in place"),
     };
-    let has_it = |cluster: &&ClusterStatus| cluster.past.last().is_some_and(|past| past.until == release.number);
+    let has_it = |cluster: &&ClusterStatus| cluster.has_baseline_from(release.number);
     let kept = some_of(clusters.iter().filter(has_it).map(|cluster| &cluster.name));
     let except = if kept.is_empty() { kept } else { format!(", except in {kept}, where the primary keeps it") };
     let message = match release.undo {
@@ -282,7 +281,7 @@ fn describe_open(inputs: &Inputs, release: &Release, clusters: &[ClusterStatus])
     }
     let wave = format!("wave {}", release.wave_name());
     let unpassed = clusters.iter().filter(|cluster| cluster.is_active()).find_map(|cluster| {
-        let check = cluster.checks.iter().find(|check| check.result != Verdict::Pass && !check.dry_run)?;
+        let check = cluster.checks.iter().find(|check| check.holds_step())?;
         Some(format!("; {} in {}: {}", check.name, cluster.name, check.message))
     });
     let compared = release.comparison.as_ref().and_then(|comparison| comparison.waiting_for.as_ref());

@@ -1,8 +1,7 @@
 //! The list of waves, and which clusters are in each.
 
-use std::collections::BTreeMap;
-
-use tidegate_api::{ClusterStatus, Labels, Release, RolloutPolicy, Wave};
+use crate::selection::Selection;
+use tidegate_api::{ClusterStatus, Release, RolloutPolicy, Stage, Wave};
 
 /// The settings of a wave that has none of its own.
 static PLAIN: Wave =
@@ -23,9 +22,13 @@ pub fn of(policy: &RolloutPolicy, release: &Release) -> Vec<Wave> {
 
 /// The settings of the release's current wave.
 pub fn current(policy: &RolloutPolicy, release: &Release) -> Wave {
-    let waves = of(policy, release).into_iter().enumerate();
-    let mut current = waves.filter(|(at, wave)| release.wave.as_ref() == Some(&wave.name_at(*at)));
-    current.next().map(|(_, wave)| wave).unwrap_or_default()
+    let waves = of(policy, release);
+    release.wave.as_ref().and_then(|name| Wave::find(&waves, name)).cloned().unwrap_or_default()
+}
+
+/// Whether the current wave is at a step, and has a bake ahead of it.
+pub fn will_bake(policy: &RolloutPolicy, release: &Release) -> bool {
+    release.stage == Stage::Step && !current(policy, release).bake().is_zero()
 }
 
 /// Sorts the clusters by wave, and then by name.
@@ -37,7 +40,7 @@ pub fn sort(waves: &[Wave], clusters: &mut [ClusterStatus]) {
 
 /// Puts each cluster in the first wave that selects it, and sorts them by wave. A cluster whose labels are unknown
 /// stays in its wave.
-pub fn assign(waves: &[Wave], selection: &BTreeMap<String, Option<Labels>>, clusters: &mut [ClusterStatus]) {
+pub fn assign(waves: &[Wave], selection: &Selection, clusters: &mut [ClusterStatus]) {
     let waves = all(waves);
     let position = |name: &str| waves.iter().position(|(own, _)| own == name);
     clusters.sort_by(|one, other| one.name.cmp(&other.name));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Directives, Inputs, acceptance, releases};
-use crate::decide::waves;
+use crate::decide::{holds, waves};
 use tidegate_api::{
     ClusterState, ClusterStatus, GroupAction, GroupRelease, GroupStatus, Note, Reason, RolloutStatus, some_of,
 };
@@ -141,10 +141,10 @@ impl<'a> Progress<'a> {
         if !ahead.is_empty() {
             return Some(waiting(format!("waiting for {ahead} to be promoted in wave {}", cluster.wave)));
         }
-        let key = format!("{}/{}", Reason::DependencyBehind, cluster.wave);
-        let is_cleared = status.open_release().is_some_and(|release| release.cleared.contains(&key));
+        let is_cleared =
+            status.open_release().is_some_and(|own| holds::is_cleared(own, Reason::DependencyBehind, &cluster.wave));
         dependencies.iter().filter(|_| !is_cleared).find_map(|name| {
-            let is_rejected = self.inputs.status_of(name).is_some_and(releases::has_rejected);
+            let is_rejected = self.inputs.status_of(name).is_some_and(RolloutStatus::has_rejected_change);
             let retry = is_rejected.then(|| format!("{} to release it again, or ", self.inputs.command("retry")));
             let promote = self.inputs.command_for(rollout, "promote");
             let remedy = format!("run {}{promote} to go on without it", retry.unwrap_or_default());

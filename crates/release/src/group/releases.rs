@@ -42,10 +42,6 @@ pub fn advance(inputs: &Inputs, plan: &mut GroupPlan) {
     }
 }
 
-fn open(status: &mut GroupStatus) -> Option<&mut GroupRelease> {
-    status.release.as_mut().filter(|release| release.state == State::Open)
-}
-
 /// A change that the open release waits for joins it. Any other opens a new release, which takes over the open one's
 /// parts and waits for the other Rollouts again, as they may be about to change with it.
 fn take_changes(inputs: &Inputs, plan: &mut GroupPlan) {
@@ -55,10 +51,10 @@ fn take_changes(inputs: &Inputs, plan: &mut GroupPlan) {
         if known.is_some_and(|part| part.last >= own.number) {
             continue;
         }
-        if !open(&mut plan.status).is_some_and(|release| release.awaited.contains(name)) {
+        if !plan.status.open_release_mut().is_some_and(|release| release.awaited.contains(name)) {
             open_for(inputs, plan, name, status);
         }
-        let Some(release) = open(&mut plan.status) else { continue };
+        let Some(release) = plan.status.open_release_mut() else { continue };
         release.awaited.retain(|awaited| awaited != name);
         match release.parts.iter_mut().find(|part| part.rollout == *name) {
             Some(part) => part.last = own.number,
@@ -66,7 +62,7 @@ fn take_changes(inputs: &Inputs, plan: &mut GroupPlan) {
         }
         release.parts.sort_by_key(|part| inputs.spec.rollouts.iter().position(|entry| entry.name == part.rollout));
     }
-    for part in open(&mut plan.status).into_iter().flat_map(|release| &mut release.parts) {
+    for part in plan.status.open_release_mut().into_iter().flat_map(|release| &mut release.parts) {
         if let Some(own) = inputs.status_of(&part.rollout).and_then(RolloutStatus::open_release) {
             part.change = tidegate_api::one_line(&messages::subject(own), 200);
         }
@@ -79,7 +75,7 @@ pub fn part(rollout: &str, release: u32) -> ReleasePart {
 
 fn open_for(inputs: &Inputs, plan: &mut GroupPlan, name: &str, status: &RolloutStatus) {
     let mut parts = Vec::new();
-    if let Some(release) = open(&mut plan.status) {
+    if let Some(release) = plan.status.open_release_mut() {
         close(inputs, release, State::Superseded, Some(Note::new(Reason::Superseded, format!("{name} changed"))));
         parts.clone_from(&release.parts);
     }
@@ -87,7 +83,8 @@ fn open_for(inputs: &Inputs, plan: &mut GroupPlan, name: &str, status: &RolloutS
     let is_retry = status.log.last().is_some_and(|last| {
         last.verb == Verb::Retry && last.release.is_some_and(|retried| retried + 1 == status.release_number())
     });
-    let may_change = |other: &RolloutStatus| !is_retry || has_rejected(other) || other.is_release_about_to_open();
+    let may_change =
+        |other: &RolloutStatus| !is_retry || other.has_rejected_change() || other.is_release_about_to_open();
     let others = inputs.spec.rollouts.iter().map(|entry| &entry.name).filter(|other| *other != name);
     let awaited = others.filter(|other| inputs.status_of(other).is_some_and(may_change)).cloned().collect();
     let release = start(inputs, &mut plan.status);
@@ -97,23 +94,19 @@ fn open_for(inputs: &Inputs, plan: &mut GroupPlan, name: &str, status: &RolloutS
     plan.event(false, Reason::ReleaseOpened, message);
 }
 
-pub fn has_rejected(status: &RolloutStatus) -> bool {
-    status.clusters.iter().any(|cluster| cluster.rejected.is_some())
-}
-
 /// Whether the Rollout was rolled back only because another failed, and that one has a change in the open `release`.
 pub fn is_due_for_retry(group: &GroupStatus, release: &GroupRelease, name: &str, status: &RolloutStatus) -> bool {
     let cause = status.release.as_ref().and_then(|own| own.cause.as_ref());
     let last = group.history.iter().rfind(|earlier| earlier.part(name).is_some());
     let failed = last.and_then(|earlier| earlier.failed_rollout.as_ref());
     cause.is_some_and(|cause| cause.reason == Reason::GroupRolledBack)
-        && has_rejected(status)
+        && status.has_rejected_change()
         && failed.is_some_and(|failed| release.part(failed).is_some())
 }
 
 /// Stops waiting for changes after `arrivalSeconds`, except for those that are known to be on their way.
 fn follow_arrivals(inputs: &Inputs, plan: &mut GroupPlan) {
-    let Some(release) = plan.status.release.as_ref().filter(|release| release.state == State::Open) else { return };
+    let Some(release) = plan.status.open_release() else { return };
     // A change that was made while no controller ran is seen only now.
     let leading_since = Some(inputs.observation.leading_since).filter(|&since| since <= inputs.now);
     let end = after(leading_since.map_or(release.opened_at, |at| at.max(release.opened_at)), inputs.spec.arrival());
@@ -127,14 +120,14 @@ fn follow_arrivals(inputs: &Inputs, plan: &mut GroupPlan) {
     };
     let awaited = Vec::from_iter(inputs.spec.rollouts.iter().map(|entry| &entry.name).filter(is_awaited).cloned());
     plan.wake = (!awaited.is_empty() && inputs.now < end).then_some(end);
-    if let Some(release) = open(&mut plan.status) {
+    if let Some(release) = plan.status.open_release_mut() {
         release.awaited = awaited;
     }
 }
 
 /// Records what the Rollouts say about the open release, and ends it once all have finished.
 fn finish(inputs: &Inputs, plan: &mut GroupPlan) {
-    let Some(release) = open(&mut plan.status) else { return };
+    let Some(release) = plan.status.open_release_mut() else { return };
     let open_parts = Vec::from_iter(inputs.members().filter_map(|(name, status)| Some((name, status.open_release()?))));
     for wave in open_parts.iter().flat_map(|(_, own)| own.wave.clone()) {
         if !release.approved.contains(&wave) && inputs.is_cleared(Reason::Approval, release, &wave) {

@@ -9,7 +9,7 @@ use tidegate_api::{
 /// `unaccepted` says why the written spec is not in force.
 pub fn write(inputs: &Inputs, unaccepted: Option<Note>, plan: &mut GroupPlan) {
     let status = &mut plan.status;
-    if let Some(release) = status.release.as_mut().filter(|release| release.state == State::Open) {
+    if let Some(release) = status.open_release_mut() {
         release.hold = hold_for_a_person(inputs);
         // The notification waits a moment for changes that are about to join, so that it can name them.
         release.announced |= !inputs.members().any(|(_, one)| one.is_release_about_to_open())
@@ -20,8 +20,8 @@ pub fn write(inputs: &Inputs, unaccepted: Option<Note>, plan: &mut GroupPlan) {
     let (phase, mut headline) = describe(inputs, status);
     let fault = unaccepted.clone().filter(|note| note.reason != Reason::EditDeferred);
     let has_failed = match phase {
-        Phase::RolledBack => inputs.members().any(|(_, one)| releases::has_rejected(one)),
-        _ => status.release.as_ref().is_some_and(|one| one.state == State::Open && one.cause.is_some()),
+        Phase::RolledBack => inputs.members().any(|(_, one)| one.has_rejected_change()),
+        _ => status.open_release().is_some_and(|release| release.cause.is_some()),
     };
     let stalled = fault.clone().or_else(|| has_failed.then(|| headline.clone()));
     if let Some(note) = &unaccepted {
@@ -83,7 +83,7 @@ fn describe(inputs: &Inputs, status: &GroupStatus) -> (Phase, Note) {
                 true => format!("{subject} is rolled back{except}: {}", cause.message),
                 false => format!("took back {}{except}: {}", some_of(release.changes()), cause.message),
             };
-            if inputs.members().any(|(_, one)| releases::has_rejected(one)) {
+            if inputs.members().any(|(_, one)| one.has_rejected_change()) {
                 let fix =
                     release.failed_rollout.as_ref().map_or("they are replaced".into(), |one| format!("{one} changes"));
                 message += &format!("; the changes stay rejected until {fix}, or until {}", inputs.command("retry"));

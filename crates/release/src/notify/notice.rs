@@ -129,7 +129,7 @@ impl Decision<'_> {
     }
 
     fn ending(&self, record: &Record) -> Option<Notice> {
-        let promoted = || self.clusters(|one| one.past.last().is_some_and(|past| past.until == record.number));
+        let promoted = || self.clusters(|one| one.has_baseline_from(record.number));
         let (milestone, clusters, cause) = match (record.state, record.cause.clone()) {
             (State::Succeeded, None) => (Milestone::Promoted, promoted(), self.success(record)),
             // An alert has failed the release, and `onFailure: pause` leaves the rollback to a person.

@@ -199,6 +199,15 @@ impl GroupStatus {
         self.release.as_ref().map_or(0, |release| release.number)
     }
 
+    /// The latest release, if it is open.
+    pub fn open_release(&self) -> Option<&GroupRelease> {
+        self.release.as_ref().filter(|release| release.state == State::Open)
+    }
+
+    pub fn open_release_mut(&mut self) -> Option<&mut GroupRelease> {
+        self.release.as_mut().filter(|release| release.state == State::Open)
+    }
+
     pub fn rollout(&self, name: &str) -> Option<&GroupedRollout> {
         self.rollouts.iter().find(|rollout| rollout.name == name)
     }

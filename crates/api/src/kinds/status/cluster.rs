@@ -253,6 +253,11 @@ impl ClusterStatus {
         self.kept.as_ref().map(|kept| kept.revision.clone()).or_else(|| self.baseline.clone())
     }
 
+    /// Whether the release with this number brought the current baseline.
+    pub fn has_baseline_from(&self, release: u32) -> bool {
+        self.past.last().is_some_and(|past| past.until == release)
+    }
+
     /// Whether the workload was edited after `time`, and is rejected all the same.
     pub fn has_rejected_edit_after(&self, time: Timestamp) -> bool {
         self.rejected.is_some() && self.template.as_ref().is_some_and(|seen| seen.since > time)
@@ -307,5 +312,10 @@ impl Check {
     /// Whether the check failed and is not a dry run.
     pub fn is_failure(&self) -> bool {
         self.result == Verdict::Fail && !self.dry_run
+    }
+
+    /// Whether the check has not passed and is not a dry run.
+    pub fn holds_step(&self) -> bool {
+        self.result != Verdict::Pass && !self.dry_run
     }
 }

@@ -262,6 +262,11 @@ impl Release {
         self.is_stepping() && self.gates.as_ref().is_some_and(is_last)
     }
 
+    /// Whether `cluster` has the current step's share, or the whole wave has had it.
+    pub fn has_reached_step(&self, cluster: &ClusterStatus) -> bool {
+        self.progress.reached_at.is_some() || !self.share().exceeds(cluster.share())
+    }
+
     /// Whether checks run in `cluster`: its canary has traffic, or is being tested without any of the users'.
     pub fn measures(&self, cluster: &ClusterStatus) -> bool {
         let is_being_tested = cluster.state == ClusterState::Canary && self.wave_traffic_at.is_some();

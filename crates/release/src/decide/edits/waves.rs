@@ -67,8 +67,7 @@ fn accept(release: &mut Release, edited: &[Wave], before: &Places, clusters: &[C
 /// Deployment windows are a schedule and not a check, so edits of them always apply.
 fn follow_windows(kept: &mut [Wave], edited: &[Wave]) {
     for (at, wave) in kept.iter_mut().enumerate() {
-        let name = wave.name_at(at);
-        if let Some((_, new)) = edited.iter().enumerate().find(|(at, new)| new.name_at(*at) == name) {
+        if let Some(new) = Wave::find(edited, &wave.name_at(at)) {
             wave.windows.clone_from(&new.windows);
         }
     }
@@ -88,7 +87,7 @@ fn skips_nothing(kept: &[Wave], edited: &[Wave], before: &Places, clusters: &[Cl
         let keeps_gates = match state {
             ClusterState::Promoted => true,
             ClusterState::Promoting => old_name == new_name,
-            ClusterState::Canary => old_name == new_name && bakes_as_long(new, old),
+            ClusterState::Canary => old_name == new_name && new.bake() >= old.bake(),
             _ => is_as_strict(new, old),
         };
         if !keeps_gates {
@@ -109,10 +108,6 @@ fn skips_nothing(kept: &[Wave], edited: &[Wave], before: &Places, clusters: &[Cl
         && lost.iter().all(keeps_lost_wave)
 }
 
-fn bakes_as_long(new: &Wave, old: &Wave) -> bool {
-    new.bake_seconds.unwrap_or(0) >= old.bake_seconds.unwrap_or(0)
-}
-
 fn is_as_strict(new: &Wave, old: &Wave) -> bool {
-    bakes_as_long(new, old) && (new.approval == Some(true) || old.approval != Some(true))
+    new.bake() >= old.bake() && (new.approval == Some(true) || old.approval != Some(true))
 }

@@ -11,7 +11,7 @@ const MAX_ENDINGS: usize = 4;
 pub fn follow(inputs: &Inputs, before: &RolloutStatus, plan: &mut Plan) -> Vec<HookCall> {
     let Some(mut own) = plan.status.hooks.take() else { return Vec::new() };
     let number = before.release_number();
-    let end = |status: &RolloutStatus| status.history.iter().find(|one| one.number == number).map(|one| one.state);
+    let end = |status: &RolloutStatus| status.record(number).map(|one| one.state);
     if let Some(state @ (State::Succeeded | State::RolledBack)) =
         end(&plan.status).filter(|&now| Some(now) != end(before))
     {

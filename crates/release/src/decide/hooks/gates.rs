@@ -10,7 +10,7 @@ use crate::decide::{
     plan::{Hold, Plan},
     waves,
 };
-use tidegate_api::{ClusterStatus, Hook, HookType, Reason, Release, Stage, Step, TrafficRouting, Verdict, Weight};
+use tidegate_api::{ClusterStatus, Hook, HookType, Reason, Release, Step, Verdict, Weight};
 
 /// What keeps the `chosen` clusters from getting a canary.
 pub fn before_wave(inputs: &Inputs, plan: &mut Plan, chosen: impl Fn(&ClusterStatus) -> bool) -> Option<Hold> {
@@ -42,7 +42,7 @@ pub fn before_move(inputs: &Inputs, plan: &mut Plan, passed: bool, next: Option<
     // If the wave has lost its weight or a cluster, report that as the cause, and not the hooks that fail because of
     // it.
     let counts_rollout_hooks = release.progress.steady_since.is_some() && !release.progress.waived;
-    let bakes = release.stage == Stage::Step && waves::current(inputs.policy, release).bake_seconds.unwrap_or(0) > 0;
+    let bakes = waves::will_bake(inputs.policy, release);
     let mut holding = Vec::new();
     if counts_rollout_hooks {
         for hook in inputs.hooks_of(plan.open_release(), &[HookType::Rollout]) {
@@ -56,7 +56,7 @@ pub fn before_move(inputs: &Inputs, plan: &mut Plan, passed: bool, next: Option<
         return Some(hold);
     }
     // In blue/green the switch is the point of no return for users, so Flagger asks about promotion before it.
-    let is_blue_green = inputs.policy.traffic_routing.as_ref().and_then(TrafficRouting::iterations).is_some();
+    let is_blue_green = inputs.policy.iterations().is_some();
     let gates: &[HookType] = match next {
         _ if !passed => return None,
         Some(next) if is_blue_green && next.share.weight == Weight::FULL => {

@@ -17,7 +17,7 @@ use super::{
 };
 pub use gates::{any_before_first_step, before_first_step, before_move, before_wave};
 use tidegate_api::{
-    ClusterState, ClusterStatus, Hook, HookProgress, HookType, Note, Reason, Release, RolloutStatus, Stage, Verdict,
+    ClusterState, ClusterStatus, Hook, HookProgress, HookType, Note, Reason, Release, RolloutStatus, Verdict,
 };
 
 /// The hook whose failure or error holds the release. That hook's timeout is running.
@@ -96,10 +96,10 @@ fn has_canary(cluster: &ClusterStatus) -> bool {
 /// The calls of a `rollout` hook, from the moment that the wave's canaries have their first share.
 fn rollout_calls<'a>(inputs: &Inputs<'a>, status: &RolloutStatus, hook: &'a Hook) -> Option<Calls<'a>> {
     let release = status.open_release()?;
-    if release.wave_traffic_at.is_none() || !matches!(release.stage, Stage::Step | Stage::Bake) {
+    if release.wave_traffic_at.is_none() || !release.is_stepping() {
         return None;
     }
-    let earlier = || inputs.policy.steps().iter().map(|step| step.share.weight).rfind(|&one| one < release.weight);
+    let earlier = || inputs.policy.step_before(release.weight).map(|step| step.share.weight);
     let weight = if release.progress.reached_at.is_some() { release.weight } else { earlier().unwrap_or_default() };
     Some(Calls::at_step(inputs, release, hook, weight, status.clusters.iter().filter(|one| has_canary(one))))
 }

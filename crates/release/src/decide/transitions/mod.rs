@@ -17,8 +17,6 @@ mod step;
 mod timeout;
 mod types;
 
-use jiff::SignedDuration;
-
 use super::{inputs::Inputs, lost_waves, plan::Plan, waves};
 use tidegate_api::{ClusterStatus, Release, RolloutStatus, Stage};
 use types::{StepVerdict, Transition, WaveState};
@@ -75,14 +73,10 @@ fn state_of(inputs: &Inputs, release: &Release, clusters: &[ClusterStatus]) -> W
         Stage::Step if release.progress.hooks.preparing && !release.full => {
             WaveState::Preparing { first: effects::first_share(inputs) }
         }
-        Stage::Step => {
-            let steps = if inputs.policy.skips_analysis() { Vec::new() } else { inputs.policy.steps() };
-            let bake = waves::current(inputs.policy, release).bake_seconds.unwrap_or(0);
-            WaveState::Stepping {
-                next: steps.into_iter().find(|step| step.share.weight > release.weight),
-                bake: SignedDuration::from_secs(bake.into()),
-            }
-        }
+        Stage::Step => WaveState::Stepping {
+            next: if inputs.policy.skips_analysis() { None } else { inputs.policy.step_after(release.weight) },
+            bake: waves::current(inputs.policy, release).bake(),
+        },
         Stage::Bake => WaveState::Baking,
         Stage::Promotion => WaveState::Promoting,
     }

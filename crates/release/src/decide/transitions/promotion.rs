@@ -77,7 +77,8 @@ fn advance_clusters(
     promoted
 }
 
-/// A round that has only just answered doesn't count, or slow rounds that follow each other would never let traffic move.
+/// A round that has only just answered doesn't count, or slow rounds that follow each other would never let traffic
+/// move.
 fn is_round_running(inputs: &Inputs, release: &Release) -> bool {
     let progress = &release.progress;
     let has_just_answered =

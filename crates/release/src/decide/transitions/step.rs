@@ -92,11 +92,9 @@ fn set_targets(inputs: &Inputs, release: &mut Release, clusters: &mut [ClusterSt
         Some(routing) if !inputs.policy.skips_analysis() => routing.share(release.weight).extra,
         _ => None,
     };
-    let shares = inputs.policy.steps().into_iter().map(|step| step.share);
-    let previous = shares.rev().find(|share| share.weight < release.weight).unwrap_or_default();
+    let previous = inputs.policy.step_before(release.weight).map(|step| step.share).unwrap_or_default();
     for cluster in clusters.iter_mut().filter(|cluster| cluster.is_active()) {
-        let has_arrived = release.progress.reached_at.is_some() || !release.share().exceeds(cluster.share());
-        let target = if is_paused && !has_arrived { previous } else { release.share() };
+        let target = if is_paused && !release.has_reached_step(cluster) { previous } else { release.share() };
         if is_paused && cluster.target().exceeds(target) {
             // A write of the higher weight may still be in flight.
             outcome::fence(cluster);
@@ -128,10 +126,7 @@ fn has_lasted(inputs: &Inputs, release: &Release) -> bool {
 fn millis_left(inputs: &Inputs, release: &Release) -> i64 {
     match release.stage {
         Stage::Step if inputs.is_step_unfinished(release) => inputs.step_millis_left(release),
-        Stage::Bake => {
-            let seconds = waves::current(inputs.policy, release).bake_seconds.unwrap_or(0);
-            i64::from(seconds) * 1000 - release.progress.baked_millis
-        }
+        Stage::Bake => millis(waves::current(inputs.policy, release).bake()) - release.progress.baked_millis,
         Stage::Step | Stage::Between | Stage::Promotion => 0,
     }
 }
@@ -157,8 +152,7 @@ fn approval(inputs: &Inputs, release: &Release, next: Option<Step>) -> Option<Ho
     if release.full || release.progress.approved {
         return None;
     }
-    let will_bake =
-        release.stage == Stage::Step && waves::current(inputs.policy, release).bake_seconds.unwrap_or(0) > 0;
+    let will_bake = waves::will_bake(inputs.policy, release);
     let what = match next {
         Some(next) if next.approval && inputs.policy.iterations().is_some() => format!("the switch to {}", next.share),
         Some(next) if next.approval => format!("the step to {}", next.share),
