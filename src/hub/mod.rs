@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 
 use crate::hub::connection::Connection;
 use tidegate_api::{object::Object, one_line, validate::is_object_name};
-use tidegate_cluster::{Category, Client, Collection, DEADLINE, Error, StreamState, WriteLease};
+use tidegate_cluster::{Category, Client, Collection, DEADLINE, Error, StreamState, WriteLease, with_deadline};
 
 /// How long each watch lasts. This is well within the request deadline.
 const WATCH_LENGTH: Duration = Duration::from_secs(5);
@@ -90,8 +90,7 @@ impl Hub {
             let time = date.and_then(|date| rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
             Ok((Client::parse(response).await?, time.unwrap_or_else(Timestamp::now)))
         };
-        let answer = tokio::time::timeout(DEADLINE, call).await.unwrap_or(Err(Error::Timeout(DEADLINE)));
-        answer.map_err(|error| self.explain::<K>(error, name))
+        with_deadline(DEADLINE, call).await.map_err(|error| self.explain::<K>(error, name))
     }
 
     /// Asks the API server a question about users or permissions, and returns the answer's `status`.
@@ -195,8 +194,7 @@ impl Hub {
             let request = request.map_err(|error| Error::transport(&error))?;
             Client::parse(self.client.send(request).await?).await
         };
-        let answer = tokio::time::timeout(DEADLINE, call).await.unwrap_or(Err(Error::Timeout(DEADLINE)));
-        answer.map(drop).map_err(|error| self.explain::<K>(error, name))
+        with_deadline(DEADLINE, call).await.map(drop).map_err(|error| self.explain::<K>(error, name))
     }
 
     /// The path of one object in the namespace. The name goes into it unescaped, so it is checked first.

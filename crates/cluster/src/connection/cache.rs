@@ -112,8 +112,7 @@ impl Store {
 
     /// The items in `namespace`, or all if it is empty.
     pub fn items(&self, namespace: &str) -> impl Iterator<Item = (&Key, &Item)> {
-        let [first, end] = Key::bounds(namespace);
-        let items = if namespace.is_empty() { self.items.range(..) } else { self.items.range(first..end) };
+        let items = if namespace.is_empty() { self.items.range(..) } else { self.items.range(Key::range(namespace)) };
         items.filter(|(_, item)| !item.gone)
     }
 }

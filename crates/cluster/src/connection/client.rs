@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use http::{HeaderValue, Method, Request, Response, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::Timestamp;
@@ -48,6 +49,15 @@ pub struct Client {
 
 /// Sets up the connections for a configuration.
 type Dial = Arc<dyn Fn(kube::Config) -> Result<kube::Client, Error> + Send + Sync>;
+
+/// Fails with [`Error::Timeout`] if `request` takes longer than `deadline`.
+// An `async fn` would store `request` twice, and some of these futures are large.
+pub fn with_deadline<T>(
+    deadline: Duration,
+    request: impl Future<Output = Result<T, Error>>,
+) -> impl Future<Output = Result<T, Error>> {
+    timeout(deadline, request).map(move |answer| answer.unwrap_or(Err(Error::Timeout(deadline))))
+}
 
 /// `pairs` as the query of a URL.
 pub fn encode(pairs: &[(&str, &str)]) -> String {
@@ -174,7 +184,7 @@ impl Client {
 
     pub async fn call(&self, method: Method, path: &str, body: &Value) -> Result<Value, Error> {
         let call = async { Client::parse(self.open(method, path, "application/json", body).await?).await };
-        timeout(DEADLINE, call).await.unwrap_or(Err(Error::Timeout(DEADLINE)))
+        with_deadline(DEADLINE, call).await
     }
 
     /// The lines of the API server's `/metrics` that are series of the metric `name`.
@@ -182,7 +192,7 @@ impl Client {
         let call = async {
             Client::accepted_body(self.open(Method::GET, "/metrics", "text/plain", &Value::Null).await?).await
         };
-        let body = timeout(DEADLINE, call).await.unwrap_or(Err(Error::Timeout(DEADLINE)))?;
+        let body = with_deadline(DEADLINE, call).await?;
         let prefix = format!("{name}{{");
         Ok(String::from_utf8_lossy(&body).lines().filter(|line| line.starts_with(&prefix)).map(Into::into).collect())
     }

@@ -1,6 +1,6 @@
 //! The key of an object in a cluster's cache.
 
-use std::fmt;
+use std::{fmt, ops::Range};
 
 use tidegate_api::object::{Object, SplitObject};
 
@@ -33,9 +33,9 @@ impl Key {
         self.parts().0
     }
 
-    /// The first key of `namespace`, and one that sorts after all its keys and before those of any other.
-    pub fn bounds(namespace: &str) -> [Key; 2] {
-        [Key::new(namespace, ""), Key([namespace, "\u{1}"].concat().into())]
+    /// A range that contains the keys of `namespace`, and no others.
+    pub fn range(namespace: &str) -> Range<Key> {
+        Key::new(namespace, "")..Key([namespace, "\u{1}"].concat().into())
     }
 }
 
@@ -51,12 +51,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keys_sort_by_namespace_and_the_bounds_of_one_hold_no_other() {
+    fn keys_sort_by_namespace_and_the_range_of_one_holds_no_other() {
         let sorted = [("", "web"), ("web", "a"), ("web", "z"), ("web-1", "a"), ("web1", "a")];
         let keys = sorted.map(|(namespace, name)| Key::new(namespace, name));
         assert!(keys.is_sorted());
         assert_eq!(keys.each_ref().map(Key::parts), sorted);
-        let [first, end] = Key::bounds("web");
-        assert_eq!(keys.map(|key| first <= key && key < end), [false, true, true, false, false]);
+        assert_eq!(keys.map(|key| Key::range("web").contains(&key)), [false, true, true, false, false]);
     }
 }

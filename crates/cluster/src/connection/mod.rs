@@ -26,7 +26,7 @@ mod watch;
 mod withdrawals;
 
 pub use backoff::Backoff;
-pub use client::{Client, DEADLINE, WriteLease, encode, selector};
+pub use client::{Client, DEADLINE, WriteLease, encode, selector, with_deadline};
 pub use cluster::{Cluster, Health};
 pub use error::{Category, Error};
 pub use members::{Connection, Members};

@@ -9,10 +9,9 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use tokio::time::timeout;
 
 use super::{
-    client::{Client, DEADLINE, MAX_ANSWER, encode},
+    client::{Client, DEADLINE, MAX_ANSWER, encode, with_deadline},
     error::Error,
     turns::Turns,
 };
@@ -77,7 +76,7 @@ impl Client {
     ) -> Result<Vec<u8>, Error> {
         let (url, accept) = (collection.url(query), collection.accept("PartialObjectMetadataList"));
         let page = async { Client::accepted_body(self.open(Method::GET, &url, &accept, &Value::Null).await?).await };
-        timeout(deadline, page).await.unwrap_or(Err(Error::Timeout(deadline)))
+        with_deadline(deadline, page).await
     }
 
     /// Passes each object to `take`, and returns the version from which to watch. `deadline` is for each page.
@@ -123,11 +122,9 @@ impl Client {
         let query =
             [("watch", "1"), ("allowWatchBookmarks", "1"), ("resourceVersion", version), ("timeoutSeconds", &seconds)];
         let (url, accept) = (collection.url(&query), collection.accept("PartialObjectMetadata"));
-        let opened = timeout(DEADLINE, self.open(Method::GET, &url, &accept, &Value::Null)).await;
-        let response = opened.unwrap_or(Err(Error::Timeout(DEADLINE)))?;
+        let response = with_deadline(DEADLINE, self.open(Method::GET, &url, &accept, &Value::Null)).await?;
         if !response.status().is_success() {
-            let refusal = timeout(DEADLINE, Client::read(response, MAX_ANSWER)).await;
-            let (code, body) = refusal.unwrap_or(Err(Error::Timeout(DEADLINE)))?;
+            let (code, body) = with_deadline(DEADLINE, Client::read(response, MAX_ANSWER)).await?;
             return Err(Error::from_body(code, &body));
         }
         Ok(WatchStream { body: response.into_body(), partial_line: Vec::new(), version: version.into() })

@@ -13,6 +13,7 @@ use tokio::{
 
 use super::{
     cache::StoreId,
+    client::with_deadline,
     cluster::{Core, Health},
     error::Error,
     history,
@@ -104,8 +105,7 @@ async fn keep_watching(
 async fn keep_probing(core: &Core) -> Interruption {
     let (mut failed, mut refused_at) = (false, None);
     loop {
-        let answer = timeout(PROBE_DEADLINE, probe(core, &mut refused_at)).await;
-        match answer.unwrap_or(Err(Error::Timeout(PROBE_DEADLINE))) {
+        match with_deadline(PROBE_DEADLINE, probe(core, &mut refused_at)).await {
             Err(error) if failed => return Interruption::Down(error.to_string()),
             Err(_) => failed = true,
             Ok(uid) => {

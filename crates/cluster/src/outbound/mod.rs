@@ -21,7 +21,7 @@ use ipnet::IpNet;
 use reqwest::Url;
 use serde_json::Value;
 
-use crate::connection::{Client, Cluster, Error};
+use crate::connection::{Client, Cluster, Error, with_deadline};
 pub use allowed_urls::{ALLOWED_URLS, AllowedUrls};
 pub use credentials::Credentials;
 use dial::Transport;
@@ -177,8 +177,7 @@ impl Http {
     ) -> Result<Reply, Error> {
         let address = Url::parse(endpoint.address);
         let address = address.map_err(|error| Error::NotSent(format!("its address is not a URL: {error}")))?;
-        let answer = tokio::time::timeout(call.deadline, self.exchange(endpoint, member, call, extras)).await;
-        let mut reply = answer.unwrap_or(Err(Error::Timeout(call.deadline)))?;
+        let mut reply = with_deadline(call.deadline, self.exchange(endpoint, member, call, extras)).await?;
         if reply.status >= 203 {
             let secrets = [redaction::secrets_in(&address), extras.credentials.secrets()].concat();
             reply.body = redaction::hide(&secrets, &String::from_utf8_lossy(&reply.body)).into();

@@ -51,16 +51,11 @@ async fn check(metric: &Metric, subject: &Subject, round: &AnalysisRequest) -> C
     let Some(provider) = provider(metric, subject.router) else {
         return judge(&cut, Measurement::Error("its provider is not supported".into()));
     };
-    let (judged, measured) = match provider.interval() {
-        Interval::Window => (&cut, &cut),
-        Interval::OwnWindow => (&cut, metric),
-        Interval::Unused => (metric, metric),
-    };
-    let measurement = match provider.interval() {
-        Interval::Window => in_window(provider, metric, measured, subject, round).await,
-        Interval::OwnWindow | Interval::Unused => measure(provider, measured, subject, round).await,
-    };
-    judge(judged, measurement)
+    match provider.interval() {
+        Interval::Window => judge(&cut, in_window(provider, metric, &cut, subject, round).await),
+        Interval::OwnWindow => judge(&cut, measure(provider, metric, subject, round).await),
+        Interval::Unused => judge(metric, measure(provider, metric, subject, round).await),
+    }
 }
 
 /// Measures `cut`, which is `metric` without its initial delay, with the window in the subject's variables.

@@ -25,7 +25,7 @@ mod web;
 use std::sync::Arc;
 
 use crate::{
-    connection::Cluster,
+    connection::{Client, Cluster},
     outbound::{Endpoint, Http},
 };
 pub use backend::Round;
@@ -39,7 +39,7 @@ use tidegate_api::{
     Address, Compare, Metric, MetricProvider, ProviderKind, RoutingProvider, SecretName, Via, object::Kind,
     query::Variables,
 };
-use tidegate_reconcile::traffic::descriptor;
+use tidegate_reconcile::{context::Role, traffic::descriptor};
 use tidegate_release::{
     Cursor, SampleRequest,
     analysis::compare::{Counts, Reading},
@@ -96,6 +96,16 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// The client for the member's API server, or the message for a member that has no connection.
+    fn member(&self) -> Result<&Client, &'static str> {
+        self.cluster.as_deref().map(Cluster::client).ok_or("the cluster does not answer")
+    }
+
+    /// The name of the workload that runs one version's pods.
+    fn workload_name(&self, role: Role) -> String {
+        if self.in_place().is_some() { self.variables.name.clone() } else { role.workload(&self.variables.name) }
+    }
+
     /// The workload's kind, if it is updated in place.
     fn in_place(&self) -> Option<Kind> {
         self.kind.filter(|kind| kind.is_partitioned())

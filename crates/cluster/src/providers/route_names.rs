@@ -47,7 +47,7 @@ async fn find(metric: &Metric, subject: &Subject, variable: &str) -> Result<Stri
 /// The objects of these kinds in the workload's namespace that lead to its Service.
 pub async fn leading(subject: &Subject, kinds: &[Kind]) -> Result<Vec<Value>, String> {
     let (names, mut all) = (&subject.variables, Vec::new());
-    let member = subject.cluster.as_deref().ok_or("the cluster does not answer")?.client();
+    let member = subject.member()?;
     for kind in kinds {
         match member.call(Method::GET, &kind.path(&names.namespace), &Value::Null).await {
             Ok(list) => {

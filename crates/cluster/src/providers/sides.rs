@@ -32,7 +32,7 @@ pub struct Sides {
 pub async fn resolve(subject: &Subject) -> Result<(Subject, Sides), String> {
     let mut resolved = subject.clone();
     let Some(kind) = subject.in_place() else { return Ok((resolved, Sides::default())) };
-    let member = subject.cluster.as_deref().ok_or("the cluster does not answer")?.client();
+    let member = subject.member()?;
     let (namespace, name) = (&subject.variables.namespace, &subject.variables.name);
     let sides = list(member, kind, namespace, name).await;
     let sides = sides.map_err(|error| format!("can't tell the updated pods of {kind} {namespace}/{name}: {error}"))?;

@@ -12,7 +12,7 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::Body;
-use tokio::{net::TcpStream, time::timeout};
+use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 use tower::BoxError;
 
@@ -20,7 +20,7 @@ use super::{
     Answer, CONNECTION_WINDOW, HUB_NAME, KeyPair, MAX_STREAMS, PING, PROTOCOL, REPLICA, REPLICAS, STREAM_WINDOW,
     forward,
 };
-use crate::connection::{Client, DEADLINE, Error};
+use crate::connection::{Client, DEADLINE, Error, with_deadline};
 
 /// The most replicas that a hub may claim to have.
 const MAX_REPLICAS: usize = 16;
@@ -74,7 +74,7 @@ impl Dialer {
             };
             Ok((replicas.clamp(1, MAX_REPLICAS), link))
         };
-        timeout(DEADLINE, dial).await.unwrap_or(Err(Error::Timeout(DEADLINE)))
+        with_deadline(DEADLINE, dial).await
     }
 
     async fn ask(&self, connected: &[String]) -> Result<Response<Incoming>, BoxError> {

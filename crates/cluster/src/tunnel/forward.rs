@@ -27,17 +27,18 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(3600);
 pub fn refusal(code: StatusCode, message: &str) -> Answer {
     let status =
         json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code.as_u16(), "message": message});
-    let mut answer = Response::new(Body::from(status.to_string().into_bytes()));
-    *answer.status_mut() = code;
-    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    answer
+    error_answer(code, "application/json", status.to_string())
 }
 
 /// An error in plain text. When Flux or kubectl discovers the API, it reports only "unknown" for an error in JSON.
 fn no_answer(code: StatusCode, message: String) -> Answer {
-    let mut answer = Response::new(Body::from(message.into_bytes()));
+    error_answer(code, "text/plain; charset=utf-8", message)
+}
+
+fn error_answer(code: StatusCode, content_type: &'static str, body: String) -> Answer {
+    let mut answer = Response::new(Body::from(body.into_bytes()));
     *answer.status_mut() = code;
-    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     answer
 }
 

@@ -24,9 +24,9 @@ pub struct TargetGroup {
 
 /// The TargetGroupBindings in the workload's namespace.
 pub async fn bindings(subject: &Subject) -> Result<Vec<Object>, Failure> {
-    let member = subject.cluster.as_deref().ok_or(Failure::Unavailable("the cluster does not answer".into()))?;
+    let member = subject.member().map_err(|why| Failure::Unavailable(why.into()))?;
     let path = TARGET_GROUP_BINDING.path(&subject.variables.namespace);
-    let list = member.client().call(Method::GET, &path, &Value::Null).await;
+    let list = member.call(Method::GET, &path, &Value::Null).await;
     let list = list.map_err(|error| Failure::Unavailable(format!("can't list the TargetGroupBindings: {error}")))?;
     Ok(items(&list["items"]).iter().cloned().map(Object).collect())
 }

@@ -6,9 +6,8 @@ use std::collections::BTreeMap;
 use http::{Method, header};
 use jiff::{SignedDuration, Timestamp, fmt::rfc2822::DateTimeParser};
 use serde_json::Value;
-use tokio::time::timeout;
 
-use crate::connection::{Client, DEADLINE, Error, encode, selector};
+use crate::connection::{Client, DEADLINE, Error, encode, selector, with_deadline};
 use tidegate_api::{
     Labels,
     object::{
@@ -97,7 +96,7 @@ async fn fetch(member: &Client, path: &str, accept: &str) -> Result<(Value, Opti
         let clock = date.and_then(|date| Clock::read(date, asked, Timestamp::now()));
         Ok((Client::parse(response).await?, clock))
     };
-    timeout(DEADLINE, call).await.unwrap_or(Err(Error::Timeout(DEADLINE)))
+    with_deadline(DEADLINE, call).await
 }
 
 impl<'a> Inventory<'a> {

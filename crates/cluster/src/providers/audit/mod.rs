@@ -60,7 +60,7 @@ impl Provider for Audits {
 }
 
 async fn audit(metric: &Metric, subject: &Subject, round: &AnalysisRequest) -> Result<Audit, String> {
-    let member = subject.cluster.as_deref().ok_or("the cluster does not answer")?.client();
+    let member = subject.member()?;
     let (kind, names) = (subject.kind.ok_or("the workload's kind is not supported")?, &subject.variables);
     let inventory = Inventory::take(member).await?;
     if !kind.is_policy() {

@@ -4,13 +4,12 @@
 use futures::{StreamExt, stream};
 use http::{Method, header};
 use serde_json::json;
-use tokio::time::timeout;
 
 use super::{
     Audit,
     inventory::{Covered, Inventory, explain, path},
 };
-use crate::connection::{Category, Client, DEADLINE, Error};
+use crate::connection::{Category, Client, DEADLINE, Error, with_deadline};
 use tidegate_api::object::{Kind, Object, json::text};
 use tidegate_reconcile::{
     admission::{AuditStart, Target, copy_name, engine, probe},
@@ -82,7 +81,7 @@ async fn replay(member: &Client, object: &Covered<'_>, bindings: [&str; 2], revi
         let warnings: Vec<String> = warnings.map(|one| String::from_utf8_lossy(one.as_bytes()).into()).collect();
         read(&warnings, Client::parse(response).await.err(), bindings, revision)
     };
-    timeout(DEADLINE, call).await.unwrap_or(Err(Error::Timeout(DEADLINE)))
+    with_deadline(DEADLINE, call).await
 }
 
 /// Interprets the response to a dry run. `bindings` are the probe's and the user's, either of which refuses a request

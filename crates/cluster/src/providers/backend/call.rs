@@ -4,10 +4,9 @@ use http::{HeaderName, HeaderValue, Request as HttpRequest};
 use jiff::Timestamp;
 use reqwest::Url;
 use serde_json::json;
-use tokio::time::timeout;
 
 use crate::{
-    connection::{Client, Error},
+    connection::{Client, Error, with_deadline},
     outbound::{Api, Call, Credentials, DEADLINE, Endpoint, Extras, MetricsQuery, Reply},
     providers::{Failure, Subject, budget::Account},
 };
@@ -164,10 +163,10 @@ impl Question<'_> {
 
 /// Calls the member's API server with the controller's own account there.
 async fn ask_member(subject: &Subject, path: &str) -> Result<Reply, Error> {
-    let member = subject.cluster.as_deref().ok_or(Error::NotSent("the cluster does not answer".into()))?;
+    let member = subject.member().map_err(|why| Error::NotSent(why.into()))?;
     let request = HttpRequest::get(path).body(Vec::new()).map_err(|error| Error::transport(&error))?;
-    let answer = async { Client::read(member.client().send(request).await?, MAX_ANSWER).await };
-    timeout(DEADLINE, answer).await.unwrap_or(Err(Error::Timeout(DEADLINE))).map(Reply::from)
+    let answer = async { Client::read(member.send(request).await?, MAX_ANSWER).await };
+    with_deadline(DEADLINE, answer).await.map(Reply::from)
 }
 
 #[cfg(test)]

@@ -44,11 +44,11 @@ impl Provider for Jobs {
         round: &'a AnalysisRequest,
     ) -> BoxFuture<'a, Measurement> {
         Box::pin(async move {
-            let (variables, member) = (subject.variables.of(metric), subject.cluster.as_deref());
-            let (wanted, member) = match (manifest::job(metric, &variables, round), member) {
-                (Ok(wanted), Some(member)) => (wanted, member.client()),
+            let (wanted, member) = match (manifest::job(metric, &subject.variables.of(metric), round), subject.member())
+            {
+                (Ok(wanted), Ok(member)) => (wanted, member),
                 (Err(error), _) => return Measurement::Error(error),
-                (_, None) => return Measurement::Error("the cluster does not answer".into()),
+                (_, Err(why)) => return Measurement::Error(why.into()),
             };
             let job = format!("Job {}/{}", wanted.namespace(), wanted.name());
             if let Err(why) = subject.http.allowance().permit(wanted.namespace()) {

@@ -50,7 +50,7 @@ pub async fn selections(dialect: &Dialect, subject: &Subject, role: Role) -> Res
 async fn on_the_same_port<'a>(member: &Client, subject: &Subject, role: Role, names: Vec<&'a str>) -> Vec<&'a str> {
     let variables = &subject.variables;
     let get = async |kind, name: &str| member.get(kind, &variables.namespace, name).await.ok().flatten();
-    let name = if subject.in_place().is_some() { variables.name.clone() } else { role.workload(&variables.name) };
+    let name = subject.workload_name(role);
     let (workload, own, others) = tokio::join!(
         get(subject.kind.unwrap_or(Kind::Deployment), &name),
         get(Kind::Service, &variables.service),

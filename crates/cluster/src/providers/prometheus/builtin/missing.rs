@@ -103,7 +103,7 @@ async fn first_dropped(
     role: Role,
 ) -> Result<Option<&'static str>, Failure> {
     let (variables, name, cluster) = (&subject.variables, dialect.requests, cluster_matcher(subject));
-    let workload = if subject.in_place().is_some() { variables.name.clone() } else { role.workload(&variables.name) };
+    let workload = subject.workload_name(role);
     let [workload, namespace] = [&workload, &variables.namespace].map(|value| escape(value));
     let [workload_label, namespace_label] = labels.workload;
     let own = format!("{workload_label}=\"{workload}\",{namespace_label}=\"{namespace}\"");
