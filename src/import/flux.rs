@@ -6,8 +6,8 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::query::edited;
+use crate::lint::CRDS;
 use tidegate_api::{
-    crds,
     object::json::{digest, items, text},
     schema::join,
 };
@@ -15,8 +15,6 @@ use tidegate_api::{
 /// `$${name}` is an escape, and is matched so that it can be skipped.
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$?\$\{[A-Za-z_]\w*(?::?[=-]([^{}]*)|[^{}]*)\}").expect("a valid pattern"));
-
-static CRDS: LazyLock<Vec<Value>> = LazyLock::new(crds::all);
 
 /// `${name}`, `${name:=default}`, or one of Flux's other forms, such as `${name/a/b}`.
 pub struct Variable<'a> {

@@ -30,7 +30,7 @@ use object::Manifest;
 use tidegate_api::{crds, object::json::text, schema};
 use yaml::Node;
 
-static CRDS: LazyLock<Vec<Value>> = LazyLock::new(crds::all);
+pub static CRDS: LazyLock<Vec<Value>> = LazyLock::new(crds::all);
 
 #[derive(clap::Args)]
 pub struct Options {

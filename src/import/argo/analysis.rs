@@ -19,7 +19,7 @@ use super::{
 use crate::import::{
     query,
     settings::Id,
-    source::{Level, Source, tidy, unique_name},
+    source::{Level, Source, unique_name},
 };
 use tidegate_api::{
     RolloutPolicy, SYSTEM_NAMESPACE, expansion,
@@ -245,9 +245,7 @@ impl<'a> Checks<'a> {
             }
             _ => None,
         });
-        let [home, own] = [id, &self.input.id(self.rollout)].map(|id| self.input.settings.home(id));
-        let namespace = Some(home.namespace).filter(|namespace| !namespace.is_empty() && *namespace != own.namespace);
-        tidy(json!({"name": home.name, "namespace": namespace, "parameters": parameters.collect::<Value>()}))
+        self.input.settings.reference(id, &self.input.id(self.rollout), parameters.collect())
     }
 }
 

@@ -48,14 +48,9 @@ pub fn convert(
     }
     let (interval, failures) = (interval(&checks, &traffic), failures(source, strategy, &checks));
     let spec = tidy(json!({
-        "destination": settings.fleet.as_ref().map(|fleet| json!({"fleet": fleet.name})),
+        "destination": settings.destination(),
         "trafficRoutingProvider": routing.provider,
-        "workload": {
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "name": workload.name,
-            "namespace": Some(&id.namespace).filter(|namespace| settings.fleet.is_some() && !namespace.is_empty()),
-        },
+        "workload": settings.workload(&id, "Deployment", &workload.name),
         "serviceName": routing.service,
         "port": routing.port,
         "rolloutPolicy": {
@@ -73,10 +68,7 @@ pub fn convert(
             },
         },
     }));
-    if id.namespace.is_empty() && settings.home(&id).namespace != id.namespace {
-        let message = "is missing, so the workload is taken to be in the Fleet's namespace; if it is not, pass -n";
-        source.remark(Level::Warning, "metadata.namespace", message);
-    }
+    settings.check_namespace(source, &id);
     without_counterpart(source, rollout, strategy);
     source.finish();
     Some((spec, workload.deployment))

@@ -196,12 +196,12 @@ impl Converter<'_> {
     }
 
     /// Takes a step that adds a route, and returns it if `match` or `mirror` can stand for it.
-    fn route(&mut self, at: &str, routers: &[&str]) -> Option<Value> {
+    fn route(&mut self, at: &str) -> Option<Value> {
         let route = self.source.take(at);
         let problem = if items(&route["match"]).is_empty() {
             "removes a route, which is not carried over: matching requests go to the canary until promotion, and \
              mirroring ends at the first weight"
-        } else if !routers.contains(&self.routing.provider) {
+        } else if !matches!(self.routing.provider, "istio" | "gatewayapi") {
             "is not carried over with this router"
         } else if self.has_weight() {
             "is not carried over, as it comes after the first weight; to have it from the start, set match or mirror"
@@ -214,7 +214,7 @@ impl Converter<'_> {
     }
 
     fn header_route(&mut self, at: &str) {
-        let Some(route) = self.route(at, &["istio", "gatewayapi"]) else { return };
+        let Some(route) = self.route(at) else { return };
         let headers = items(&route["match"]).iter().map(|one| {
             let pattern = Some(&one["headerValue"]).filter(|pattern| pattern.is_object());
             (text(&one["headerName"]).to_lowercase(), pattern.cloned().unwrap_or(json!({})))
@@ -227,7 +227,7 @@ impl Converter<'_> {
     }
 
     fn mirror_route(&mut self, at: &str) {
-        let Some(route) = self.route(at, &["istio", "gatewayapi"]) else { return };
+        let Some(route) = self.route(at) else { return };
         let takes_all = |one: &Value| *one == json!({}) || *one == json!({"path": {"prefix": "/"}});
         if items(&route["match"]).iter().any(takes_all) {
             self.mirror = Some(route["percentage"].clone());

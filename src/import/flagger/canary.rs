@@ -56,14 +56,9 @@ pub fn convert(source: &mut Source, id: &Id, settings: &Settings, templates: &Te
     let checking = skips.is_none().then(|| longest_step(interval.unwrap_or(60), threshold.unwrap_or(1), &hooks));
     let reverts = source.flag("spec.revertOnDeletion").is_some();
     let spec = tidy(json!({
-        "destination": settings.fleet.as_ref().map(|fleet| json!({"fleet": fleet.name})),
+        "destination": settings.destination(),
         "trafficRoutingProvider": provider,
-        "workload": {
-            "apiVersion": "apps/v1",
-            "kind": kind,
-            "name": canary.target,
-            "namespace": Some(&id.namespace).filter(|namespace| settings.fleet.is_some() && !namespace.is_empty()),
-        },
+        "workload": settings.workload(id, &kind, &canary.target),
         "serviceName": canary.service,
         "port": service::port(source),
         "primary": service::metadata(source, "spec.service.primary", &format!("{}-primary", canary.service)),
@@ -86,10 +81,7 @@ pub fn convert(source: &mut Source, id: &Id, settings: &Settings, templates: &Te
             },
         },
     }));
-    if id.namespace.is_empty() && settings.home(id).namespace != id.namespace {
-        let message = "is missing, so the workload is taken to be in the Fleet's namespace; if it is not, pass -n";
-        source.remark(Level::Warning, "metadata.namespace", message);
-    }
+    settings.check_namespace(source, id);
     without_counterpart(source, &canary);
     Some(spec)
 }

@@ -34,9 +34,7 @@ pub async fn read(hub: &Hub, everywhere: bool) -> Result<Vec<Result<Document, St
         if everywhere || namespace == hub.namespace || !is_namespace(namespace) {
             continue;
         }
-        let mut elsewhere = hub.clone();
-        elsewhere.namespace = namespace.into();
-        match elsewhere.get::<MetricTemplate>(name).await {
+        match hub.in_namespace(namespace).get::<MetricTemplate>(name).await {
             Ok(template) => found.push(Ok(template.into())),
             // A missing template is reported at the Canary's field that names it.
             Err(Failure::Absent(_)) => {}

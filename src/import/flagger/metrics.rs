@@ -250,9 +250,7 @@ impl Converter<'_> {
         set(&mut parameters, &["name"], name.into());
         set(&mut parameters, &["intervalSeconds"], check.interval.clone());
         variables.iter().for_each(|(key, value)| set(&mut parameters, &[&template::parameter(key)], json!(value)));
-        let [home, own] = [id, self.canary.id].map(|id| self.canary.settings.home(id));
-        let namespace = Some(home.namespace).filter(|namespace| !namespace.is_empty() && *namespace != own.namespace);
-        self.references.push(tidy(json!({"name": home.name, "namespace": namespace, "parameters": parameters})));
+        self.references.push(self.canary.settings.reference(id, self.canary.id, parameters));
     }
 }
 
