@@ -176,8 +176,7 @@ async fn behind(hub: &Hub, fleet: &str, clusters: &[String], verb: FleetVerb) ->
         }
         _ => !cluster.is_cordoned(),
     };
-    let all =
-        hub.list::<Rollout>(Some(&hub.namespace), None).await?.into_iter().filter_map(|one| Snapshot::read(one).ok());
+    let all = Snapshot::list_readable(hub).await?.into_iter();
     let late = all.filter(|rollout| rollout.fleet() == fleet && !rollout.status.clusters.iter().all(has_followed));
     Ok(late.map(|rollout| rollout.name().to_owned()).collect())
 }

@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use crate::{
     hub::{
-        Failure, Hub,
+        Hub,
         group::GroupSnapshot,
         liveness,
-        target::{self, Named, POLL, Target, Update},
+        target::{self, Named, Target, Update},
     },
     terminal::{
         output::{self, Format},
@@ -43,7 +43,7 @@ pub async fn run(hub: &Hub, options: &Options, format: Option<Format>) -> Result
     while display.update(view::render(&rollout, output::columns()), &rollout.object, read_error.take(), format)? {
         match target::next(hub, &rollout).await {
             Update::Seen(newer) => rollout = *newer,
-            Update::TransientError(why) => read_error = Some(format!("not up to date, and trying again: {why}")),
+            Update::TransientError(why) => read_error = Some(why),
             Update::Deleted => {
                 output::remark(format!("Rollout {} was deleted", rollout.name()));
                 break;
@@ -62,14 +62,13 @@ async fn show_group(hub: &Hub, mut group: GroupSnapshot, watch: bool, format: Op
     }
     let (mut display, mut read_error) = (Display::default(), None);
     while display.update(view::group::render(&group, output::columns()), &group.object, read_error.take(), format)? {
-        tokio::time::sleep(POLL).await;
-        match GroupSnapshot::fetch(hub, group.name()).await {
-            Ok(newer) => group = newer.checked(hub).await,
-            Err(error) if matches!(error.downcast_ref(), Some(Failure::Absent(_))) => {
+        match target::next_group(hub, &group).await {
+            Update::Seen(newer) => group = *newer,
+            Update::TransientError(why) => read_error = Some(why),
+            Update::Deleted => {
                 output::remark(format!("RolloutGroup {} was deleted", group.name()));
                 break;
             }
-            Err(why) => read_error = Some(format!("not up to date, and trying again: {why}")),
         }
     }
     Ok(())
@@ -91,6 +90,7 @@ impl Display {
         read_error: Option<String>,
         format: Option<Format>,
     ) -> Result<bool> {
+        let read_error = read_error.map(|why| format!("not up to date, and trying again: {why}"));
         if let (Some((columns, rows)), None) = (output::screen(), format) {
             let warning = read_error.iter().flat_map(|why| Line::default().flow(Tone::Warning, why, columns));
             lines.splice(..0, warning);

@@ -4,7 +4,10 @@ use anyhow::{Result, anyhow, bail};
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::{Failure, Hub, command, liveness, snapshot::Snapshot};
+use super::{
+    Failure, Hub, command, liveness,
+    snapshot::{Snapshot, UNSEEN, read_status},
+};
 use tidegate_api::{
     Command, GROUP_PREFIX, GroupRelease, GroupStatus, Override, Rollout, RolloutGroup, RolloutName, State, Verb,
     object::json::text,
@@ -20,17 +23,8 @@ pub struct GroupSnapshot {
 impl GroupSnapshot {
     /// The group alone.
     pub fn read(mut object: Value) -> Result<GroupSnapshot> {
-        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.remove("managedFields");
-        }
-        let status: Option<GroupStatus> = serde_path_to_error::deserialize(&object["status"]).map_err(|error| {
-            let name = text(&object["metadata"]["name"]);
-            anyhow!(
-                "the status of RolloutGroup {name} can't be read ({error}); use the controller's version of tidegate"
-            )
-        })?;
-        let unseen = "the controller has not seen it yet; check that the controller runs";
-        let status = status.unwrap_or_else(|| GroupStatus { message: unseen.into(), ..GroupStatus::default() });
+        let status = read_status("RolloutGroup", &mut object)?;
+        let status = status.unwrap_or_else(|| GroupStatus { message: UNSEEN.into(), ..GroupStatus::default() });
         Ok(GroupSnapshot { object, status, rollouts: Vec::new() })
     }
 

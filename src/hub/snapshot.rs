@@ -1,11 +1,12 @@
 //! A Rollout as the command line sees it. Only its status has to be readable, so that `abort` works on a broken spec.
 
 use anyhow::{Result, anyhow};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use super::Hub;
 use tidegate_api::{
-    Acknowledgement, Command, RolloutBlock, RolloutName, RolloutPolicy, RolloutStatus, Verb, WorkloadKind,
+    Acknowledgement, Command, Rollout, RolloutBlock, RolloutName, RolloutPolicy, RolloutStatus, Verb, WorkloadKind,
     expansion::policy_in_force,
     object::json::{items, strings, text},
     one_line,
@@ -24,18 +25,31 @@ pub fn application_of(rollout: &Value) -> Option<&str> {
     owners.find(|owner| owner["kind"] == "Application").map(|owner| text(&owner["name"]))
 }
 
+/// The message for a Rollout or a group that has no status.
+pub const UNSEEN: &str = "the controller has not seen it yet; check that the controller runs";
+
+/// Parses the status of a Rollout or a group, and removes `managedFields` so that `-o` doesn't print them.
+pub fn read_status<T: DeserializeOwned>(kind: &str, object: &mut Value) -> Result<Option<T>> {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("managedFields");
+    }
+    serde_path_to_error::deserialize(&object["status"]).map_err(|error| {
+        let name = text(&object["metadata"]["name"]);
+        anyhow!("the status of {kind} {name} can't be read ({error}); use the controller's version of tidegate")
+    })
+}
+
 impl Snapshot {
     pub fn read(mut object: Value) -> Result<Snapshot> {
-        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.remove("managedFields");
-        }
-        let status: Option<RolloutStatus> = serde_path_to_error::deserialize(&object["status"]).map_err(|error| {
-            let name = text(&object["metadata"]["name"]);
-            anyhow!("the status of Rollout {name} can't be read ({error}); use the controller's version of tidegate")
-        })?;
-        let unseen = "the controller has not seen it yet; check that the controller runs";
-        let status = status.unwrap_or_else(|| RolloutStatus { message: unseen.into(), ..RolloutStatus::default() });
+        let status = read_status("Rollout", &mut object)?;
+        let status = status.unwrap_or_else(|| RolloutStatus { message: UNSEEN.into(), ..RolloutStatus::default() });
         Ok(Snapshot { object, status, no_controller: None })
+    }
+
+    /// The Rollouts in the hub's namespace, without those whose status can't be read.
+    pub async fn list_readable(hub: &Hub) -> Result<Vec<Snapshot>> {
+        let all = hub.list::<Rollout>(Some(&hub.namespace), None).await?;
+        Ok(all.into_iter().filter_map(|object| Snapshot::read(object).ok()).collect())
     }
 
     pub fn name(&self) -> &str {

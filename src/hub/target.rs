@@ -1,4 +1,4 @@
-//! Resolves the NAME on the command line to one Rollout or a group, and polls that Rollout.
+//! Resolves the NAME on the command line to one Rollout or a group, and polls it.
 
 use std::time::Duration;
 
@@ -146,16 +146,16 @@ async fn while_polling<T>(wanted: impl Future<Output = T>, spare: std::pin::Pin<
     }
 }
 
-pub enum Update {
-    Seen(Box<Snapshot>),
-    /// The Rollout could not be read this time.
+pub enum Update<T> {
+    Seen(Box<T>),
+    /// The object could not be read this time.
     TransientError(String),
     Deleted,
 }
 
 /// Polls a Rollout once more. Even a refusal counts as transient, because an API server that is starting refuses
 /// requests too.
-pub async fn next(hub: &Hub, last: &Snapshot) -> Update {
+pub async fn next(hub: &Hub, last: &Snapshot) -> Update<Snapshot> {
     tokio::time::sleep(POLL).await;
     match hub.in_namespace(last.namespace()).get::<Rollout>(last.name()).await {
         Ok(object) if object["metadata"]["uid"] != last.object["metadata"]["uid"] => Update::Deleted,
@@ -165,5 +165,15 @@ pub async fn next(hub: &Hub, last: &Snapshot) -> Update {
         },
         Err(Failure::Absent(_)) => Update::Deleted,
         Err(failure) => Update::TransientError(failure.to_string()),
+    }
+}
+
+/// Like [`next`], for a group and its Rollouts.
+pub async fn next_group(hub: &Hub, last: &GroupSnapshot) -> Update<GroupSnapshot> {
+    tokio::time::sleep(POLL).await;
+    match GroupSnapshot::fetch(hub, last.name()).await {
+        Ok(group) => Update::Seen(Box::new(group.checked(hub).await)),
+        Err(error) if matches!(error.downcast_ref(), Some(Failure::Absent(_))) => Update::Deleted,
+        Err(error) => Update::TransientError(error.to_string()),
     }
 }

@@ -76,23 +76,28 @@ impl ClusterCheck<'_> {
             row.checked(Column::Reachable);
             return Some(cluster);
         };
-        let remedy = match (error.code(), self.inspection.is_reached(&row.name).await) {
-            (None, _) if has_tunnel => {
-                let message = format!("the controller doesn't answer at {}: {error}", cluster.client().address());
-                let remedy = "check agents.address in the chart, and after changing it run `tidegate join` again";
-                row.fail(Column::Reachable, &message, remedy);
-                return None;
-            }
+        let no_answer = format!("it doesn't answer this machine: {error}");
+        let (message, remedy) = match (error.code(), self.inspection.is_reached(&row.name).await) {
+            (None, _) if has_tunnel => (
+                format!("the controller doesn't answer at {}: {error}", cluster.client().address()),
+                "check agents.address in the chart, and after changing it run `tidegate join` again",
+            ),
             (Some(502), Some(Err(why))) if has_tunnel => {
-                row.fail(Column::Reachable, &why, "check that the cluster is up, and that its agent can reach the hub");
-                return None;
+                (why, "check that the cluster is up, and that its agent can reach the hub")
             }
-            (Some(401), _) => "its token is no longer valid, so run `tidegate join` for it again",
-            (Some(502), _) => "check that the cluster is up, and that its agent runs and can reach the hub",
-            (_, Some(Ok(true))) => "the controller last found it ready, so try from a machine on the hub's network",
-            _ => "check that the cluster is up, and if its address is wrong run `tidegate join` again with --server",
+            (Some(401), _) => (no_answer, "its token is no longer valid, so run `tidegate join` for it again"),
+            (Some(502), _) => {
+                (no_answer, "check that the cluster is up, and that its agent runs and can reach the hub")
+            }
+            (_, Some(Ok(true))) => {
+                (no_answer, "the controller last found it ready, so try from a machine on the hub's network")
+            }
+            _ => (
+                no_answer,
+                "check that the cluster is up, and if its address is wrong run `tidegate join` again with --server",
+            ),
         };
-        row.fail(Column::Reachable, &format!("it doesn't answer this machine: {error}"), remedy);
+        row.fail(Column::Reachable, &message, remedy);
         None
     }
 

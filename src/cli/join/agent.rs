@@ -15,7 +15,6 @@ use super::{
 };
 use crate::hub::{Hub, snapshot::Snapshot};
 use tidegate_api::{
-    Rollout,
     access::{AGENT_KEY, AGENT_TOKEN, AGENT_TOKEN_EXPIRES, CONNECTION, Connection, HUB_LINK},
     object::{Kind, Object, json::digest},
 };
@@ -65,9 +64,8 @@ pub async fn check_switch(hub: &Hub, store: &Store, member: &Member<'_>, install
             member.name
         );
     }
-    let rollouts = hub.list::<Rollout>(Some(member.namespace), None).await?.into_iter();
     let has_canary = |rollout: &Snapshot| rollout.status.cluster(member.name).is_some_and(|own| own.canary.is_some());
-    if let Some(busy) = rollouts.filter_map(|one| Snapshot::read(one).ok()).find(has_canary) {
+    if let Some(busy) = Snapshot::list_readable(hub).await?.into_iter().find(has_canary) {
         bail!("{} has a canary in {}; run this again when its release has ended", busy.name(), member.name);
     }
     Ok(())

@@ -9,7 +9,7 @@ use super::{
     store::{Store, named},
 };
 use crate::hub::{Hub, snapshot::Snapshot};
-use tidegate_api::{Rollout, access::MAX_NAMESPACES, object::Object, some_of};
+use tidegate_api::{access::MAX_NAMESPACES, object::Object, some_of};
 
 /// On a tenant's service account: the UID of its hub's `kube-system`. Two hubs may have a namespace of the same name.
 const HUB: &str = "tidegate.dev/hub-uid";
@@ -61,8 +61,8 @@ pub async fn check_namespaces(account: &Account, store: &Store, hub: &Hub, membe
         rollout.status.cluster(member.name).is_some_and(|cluster| cluster.primary.is_some())
             && !account.namespaces.iter().any(|own| own == namespace.unwrap_or(member.namespace))
     };
-    let rollouts = hub.list::<Rollout>(Some(member.namespace), None).await?.into_iter();
-    let left_out = Vec::from_iter(rollouts.filter_map(|one| Snapshot::read(one).ok()).filter(is_left_out));
+    let mut left_out = Snapshot::list_readable(hub).await?;
+    left_out.retain(is_left_out);
     if !left_out.is_empty() {
         bail!(
             "the workloads of {} are in other namespaces of {}; add those to --namespaces, or remove the rollouts first",

@@ -9,7 +9,7 @@ use super::{
     account::{Account, SYSTEM, TENANT},
     agent, grant,
     plan::{IDENTITY, Member},
-    store::{Effect, Store, named, title},
+    store::{Effect, Store, kube_system, named, title},
 };
 use crate::{
     cli::{
@@ -163,7 +163,7 @@ async fn connect(
     let config =
         connection.config_of(context).await.map_err(|error| anyhow!("{error}; pass it as --member-context"))?;
     let member = Store::new(config, &options.name)?;
-    let system = member.get(&named("v1", "Namespace", "", "kube-system")).await?.context("it has no kube-system")?;
+    let system = member.get(&kube_system()).await?.context("it has no kube-system")?;
     let joined =
         [&membership.attached, &membership.secret].into_iter().flatten().find_map(|one| one.annotation(IDENTITY));
     let seen = rollouts.iter().find_map(|rollout| rollout.status.cluster(&options.name)?.uid.as_deref());
@@ -236,9 +236,8 @@ async fn until_handed_back(hub: &Hub, options: &Options, end: Instant) -> Result
 
 /// Finds the workloads that this namespace's Rollouts have left parked, and ejects them or says how to.
 async fn finish_hand_back(hub: &Hub, member: &Store, options: &Options, log: &Log) -> Result<()> {
-    let rollouts =
-        hub.list::<Rollout>(Some(&hub.namespace), None).await?.into_iter().filter_map(|one| Snapshot::read(one).ok());
-    let staying = Vec::from_iter(rollouts.filter(|one| one.status.cluster(&options.name).is_some()));
+    let mut staying = Snapshot::list_readable(hub).await?;
+    staying.retain(|one| one.status.cluster(&options.name).is_some());
     let has_left = |owner: &str| {
         owner
             .split_once('/')
@@ -289,8 +288,7 @@ async fn detach(store: &Store, membership: &Membership, end: Instant, log: &mut 
 }
 
 async fn remove_role(hub: &Hub, hub_store: &Store, member: &Store, log: &mut Log) -> Result<()> {
-    let like = named("v1", "Namespace", "", "kube-system");
-    let system = member.get(&like).await?.unwrap_or(like);
+    let system = member.get(&kube_system()).await?.unwrap_or_else(kube_system);
     let hub_uid = hub_store.identity().await;
     let tenant = grant::earlier_tenant(member, &hub.namespace, hub_uid.as_deref()).await?;
     for object in tenant.iter().flat_map(|own| [own.permanent_token()].into_iter().chain(own.own_objects())) {

@@ -25,7 +25,7 @@ use crate::{
 };
 use account::{Account, SYSTEM};
 use plan::Member;
-use store::{Effect, Store, named, title};
+use store::{Effect, Store, kube_system, named, title};
 use tidegate_api::{
     AttachedCluster,
     access::{self, CONNECTION},
@@ -134,7 +134,7 @@ pub async fn run(options: &Options, connection: &Connection, format: Option<Form
 
     // Nothing is written until both clusters have answered and the member is known not to conflict with another.
     let known = lister.list::<AttachedCluster>(Some(&lister.namespace), None).await?;
-    let system = member_store.get(&named("v1", "Namespace", "", "kube-system")).await?;
+    let system = member_store.get(&kube_system()).await?;
     let system =
         system.with_context(|| format!("context {} leads to no cluster; check its server", options.context))?;
     let hub_uid = hub.identity().await;

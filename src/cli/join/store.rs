@@ -51,6 +51,11 @@ pub fn named(api_version: &str, kind: &str, namespace: &str, name: &str) -> Obje
     object
 }
 
+/// The namespace whose UID identifies a cluster.
+pub fn kube_system() -> Object {
+    named("v1", "Namespace", "", "kube-system")
+}
+
 pub fn title(object: &Object) -> String {
     format!("{} {}", text(&object["kind"]), [object.namespace(), object.name()].join("/").trim_start_matches('/'))
 }
@@ -76,7 +81,7 @@ impl Store {
 
     /// The UID of `kube-system`, if it may be read.
     pub async fn identity(&self) -> Option<String> {
-        Some(self.read(&named("v1", "Namespace", "", "kube-system")).await.ok()??.uid().into())
+        Some(self.read(&kube_system()).await.ok()??.uid().into())
     }
 
     /// Creates or patches the object named by `like`, so that it has the fields that `wanted` returns for its live

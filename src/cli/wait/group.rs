@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
-use tokio::time::sleep;
 
 use super::{Options, Progress, Verdict, condition::WaitState, condition_for, observe};
-use crate::hub::{Failure, Hub, group::GroupSnapshot, snapshot::Snapshot, target::POLL};
+use crate::hub::{
+    Hub,
+    group::GroupSnapshot,
+    snapshot::Snapshot,
+    target::{self, Update},
+};
 use tidegate_api::{Phase, Reason, State, repository};
 
 pub async fn follow(hub: &Hub, mut group: GroupSnapshot, options: &Options, progress: &mut Progress) -> Result<()> {
     let mut conditions = BTreeMap::new();
     loop {
-        group = group.checked(hub).await;
         let (mut states, mut skipped) = (Vec::new(), Vec::new());
         for rollout in &group.rollouts {
             let condition =
@@ -40,13 +43,10 @@ pub async fn follow(hub: &Hub, mut group: GroupSnapshot, options: &Options, prog
             return Ok(());
         }
         group = loop {
-            sleep(POLL).await;
-            match GroupSnapshot::fetch(hub, group.name()).await {
-                Ok(newer) => break newer,
-                Err(error) if matches!(error.downcast_ref(), Some(Failure::Absent(_))) => {
-                    bail!("RolloutGroup {} was deleted", group.name())
-                }
-                Err(error) => progress.say(error.to_string()),
+            match target::next_group(hub, &group).await {
+                Update::Seen(newer) => break *newer,
+                Update::TransientError(why) => progress.say(why),
+                Update::Deleted => bail!("RolloutGroup {} was deleted", group.name()),
             }
         };
     }

@@ -182,7 +182,7 @@ async fn observe(
 async fn follow(hub: &Hub, options: &Options, progress: &mut Progress) -> Result<()> {
     let mut rollout = match find(hub, &options.target, progress).await? {
         Named::Rollout(rollout) => liveness::checked(hub, rollout).await,
-        Named::Group(group) => return group::follow(hub, *group, options, progress).await,
+        Named::Group(group) => return group::follow(hub, group.checked(hub).await, options, progress).await,
     };
     let mut condition = condition_for(options, &rollout);
     loop {
