@@ -28,11 +28,23 @@ async fn a_slow_starter_keeps_serving_through_adoption_even_while_its_service_ca
 }
 
 #[tokio::test]
-async fn a_clone_that_cannot_be_scheduled_holds_adoption_while_the_original_serves() -> Result<()> {
-    let stage = stage("adopt-full", &["eu-1"]).await?;
-    let traffic = serving(&stage, &workload(V1)).await?;
+async fn a_clone_that_cannot_be_scheduled_holds_adoption_and_with_room_has_every_field_of_the_users_pod() -> Result<()>
+{
+    // Pod-level resources are among the newest fields that the lab's API servers keep.
+    let spread = json!({
+        "maxSkew": 1,
+        "topologyKey": "zone",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": {"app": "shop"}},
+    });
+    let pod = json!({"resources": {"limits": {"cpu": "1"}}, "hostUsers": false, "topologySpreadConstraints": [spread]});
+    let objects = [merged(deployment(V1, json!({})), json!({"spec": {"template": {"spec": pod}}})), service()];
+    let mut stage = stage("adopt-full", &["eu-1"]).await?;
+    let traffic = serving(&stage, &objects).await?;
     misbehave(&stage, "eu-1", V1, Behaviour::new().unschedulable(true));
-    let _controller = stage.controller(&[]).await?;
+    // The controller has to raise this limit.
+    stage.open_files = Some(20);
+    let controller = stage.controller(&[]).await?;
     stage.apply(stage.hub(), &[application(json!({"rolloutTimeoutSeconds": 1}))]).await?;
 
     until_condition(&stage, "NoRoomToRunTwice", &["shop-primary", "Insufficient cpu"]).await?;
@@ -46,6 +58,14 @@ async fn a_clone_that_cannot_be_scheduled_holds_adoption_while_the_original_serv
     stage.members[0].clear_behaviour(&stage.namespace);
     stage.apply(stage.hub(), &[application(json!({}))]).await?;
     stage.until_phase(0, "Ready").await?;
+    let open = std::fs::read_dir(format!("/proc/{}/fd", controller.process.id()))?.count();
+    ensure!(open > 20, "it has {open} open, so the limit was no obstacle");
+
+    let template = live(&stage, "Deployment", "shop").await?["spec"]["template"].take();
+    assert_eq!(template["spec"]["resources"], pod["resources"]);
+    let labels = json!({ROLE: "primary", "tidegate.dev/clone-of": "shop"});
+    let cloned = merged(template, json!({"metadata": {"labels": labels}, "spec": {"schedulingGates": null}}));
+    assert_eq!(live(&stage, "Deployment", "shop-primary").await?["spec"]["template"], cloned);
     traffic.expect_only(V1).await?;
     traffic.expect_no_loss(None)
 }
@@ -123,32 +143,5 @@ async fn a_cluster_that_joins_in_mid_release_with_the_image_on_trial_is_adopted_
     assert_eq!(status["release"]["number"], 2);
     joiners_traffic.expect_only(V2).await?;
     joiners_traffic.expect_no_loss(None)?;
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
-async fn the_primary_has_every_field_of_the_users_pod_and_the_controller_raises_its_limit_of_open_files() -> Result<()>
-{
-    // Pod-level resources are among the newest fields that the lab's API servers keep.
-    let spread = json!({
-        "maxSkew": 1,
-        "topologyKey": "zone",
-        "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": {"matchLabels": {"app": "shop"}},
-    });
-    let pod = json!({"resources": {"limits": {"cpu": "1"}}, "hostUsers": false, "topologySpreadConstraints": [spread]});
-    let objects = [merged(deployment(V1, json!({})), json!({"spec": {"template": {"spec": pod}}})), service()];
-    let mut stage = stage("adopt-fields", &["eu-1"]).await?;
-    let traffic = serving(&stage, &objects).await?;
-    stage.open_files = Some(20);
-    let controller = adopt(&stage, json!({})).await?;
-    let open = std::fs::read_dir(format!("/proc/{}/fd", controller.process.id()))?.count();
-    ensure!(open > 20, "it has {open} open, so the limit was no obstacle");
-
-    let template = live(&stage, "Deployment", "shop").await?["spec"]["template"].take();
-    assert_eq!(template["spec"]["resources"], pod["resources"]);
-    let labels = json!({ROLE: "primary", "tidegate.dev/clone-of": "shop"});
-    let cloned = merged(template, json!({"metadata": {"labels": labels}, "spec": {"schedulingGates": null}}));
-    assert_eq!(live(&stage, "Deployment", "shop-primary").await?["spec"]["template"], cloned);
     traffic.expect_no_loss(None)
 }

@@ -81,7 +81,8 @@ async fn a_real_alertmanager_takes_a_release_back_everywhere_without_waiting_for
 }
 
 #[tokio::test]
-async fn a_webhook_counts_only_if_it_is_authorized_well_formed_matching_and_saved() -> Result<()> {
+async fn a_webhook_counts_only_if_it_is_authorized_well_formed_matching_and_saved_and_a_storm_is_batched() -> Result<()>
+{
     let stage = stage("webhook", &["ap-1"]).await?;
     let traffic = serving(&stage, &workload(V1)).await?;
     let link = stage.hub().link()?;
@@ -143,16 +144,16 @@ async fn a_webhook_counts_only_if_it_is_authorized_well_formed_matching_and_save
     }
     traffic.expect_only(V1).await?;
     assert_eq!(stage.status().await?["history"], status["history"]);
-    traffic.expect_no_loss(None)
+    traffic.expect_no_loss(None)?;
+    drop(traffic);
+    expect_a_storm_to_be_batched(&stage, &controller).await
 }
 
-#[tokio::test]
-async fn a_storm_of_alerts_is_saved_in_batches_and_the_rollback_does_not_wait_for_its_end() -> Result<()> {
-    let stage = stage("alert-storm", &["eu-1"]).await?;
-    stage.deploy(&workload(V1)).await?;
-    let controller = adopt(&stage, with_alerts(endless_bake())).await?;
-    stage.set_image(V2).await?;
-    stage.until_status("traffic", |status| status["release"]["firstTrafficAt"].is_string()).await?;
+/// The alerts are saved in batches, and the rollback of release 2 does not wait for the storm's end.
+async fn expect_a_storm_to_be_batched(stage: &Stage, controller: &Controller) -> Result<()> {
+    stage.set_image(V3).await?;
+    let has_traffic = |release: &Value| release["number"] == 2 && release["firstTrafficAt"].is_string();
+    stage.until_status("traffic", |status| has_traffic(&status["release"])).await?;
 
     let (began, accepted) = (Timestamp::now(), Cell::new(0));
     let send = async |sender: usize| -> Result<()> {
@@ -166,11 +167,11 @@ async fn a_storm_of_alerts_is_saved_in_batches_and_the_rollback_does_not_wait_fo
     };
     tokio::select! {
         failed = try_join_all((0..20).map(send)) => return failed.map(drop),
-        status = stage.until_phase(1, "RolledBack") => status?,
+        status = stage.until_phase(2, "RolledBack") => status?,
     };
     let writes = stage.hub().audit().await?.service_account(&stage.namespace, "tidegate").since(began).verb("patch");
     let (patches, accepted) = (writes.resource("rollouts").entries.len(), accepted.get());
     ensure!(patches <= accepted / 4 + 3, "{patches} patches for {accepted} alerts");
-    ensure!((1..=32).contains(&stored(&stage).await?.len()), "the limit on stored alerts is not kept");
+    ensure!((1..=32).contains(&stored(stage).await?.len()), "the limit on stored alerts is not kept");
     Ok(())
 }

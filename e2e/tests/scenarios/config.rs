@@ -64,28 +64,48 @@ async fn config_maps_are_released_however_they_are_referred_to_and_roll_back_wit
     traffic.expect_no_loss(None)
 }
 
+/// The ConfigMaps that are used live: two that opt out, and a CA bundle.
+fn untracked() -> [Value; 3] {
+    let map = |name: &str, annotations: Value, value: &str| {
+        merged(config_map(name, json!({"KEY": value})), json!({"metadata": {"annotations": annotations}}))
+    };
+    [
+        map("ours-off", json!({"tidegate.dev/config-tracking": "disabled"}), "1"),
+        map("flaggers-off", json!({"flagger.app/config-tracking": "disabled"}), "1"),
+        map("bundle", json!({}), "-----BEGIN CERTIFICATE-----"),
+    ]
+}
+
 #[tokio::test]
-async fn two_workloads_that_share_a_config_map_each_keep_the_version_that_suits_them() -> Result<()> {
+async fn two_workloads_each_keep_their_version_of_a_shared_config_map_and_untracked_ones_are_used_live() -> Result<()> {
     let stage = stage("config-shared", &["eu-1"]).await?;
-    let as_cart = |object: Value| serde_json::from_str::<Value>(&object.to_string().replace("shop", "cart"));
-    let shop = [reading(V1, "configMapRef", "common"), service()];
-    let cart = [as_cart(shop[0].clone())?, as_cart(service())?];
+    let untracked = untracked();
+    let names = untracked.iter().map(name).chain(["common"]);
+    let sources = Vec::from_iter(names.map(|name| json!({"configMapRef": {"name": name}})));
+    let shop = [deployment(V1, json!({"envFrom": sources})), service()];
+    let cart = [reading(V1, "configMapRef", "common"), service()].map(|object| renamed(object, "cart"));
     let common = |data: Value| [config_map("common", data)];
-    let traffic = serving(&stage, &[&common(json!({"LAB_VALUE": "old"}))[..], &cart, &shop].concat()).await?;
+    let traffic =
+        serving(&stage, &[&common(json!({"LAB_VALUE": "old"}))[..], &untracked, &cart, &shop].concat()).await?;
     let carts = stage.traffic_to(&stage.members, Target::new(&stage.namespace, "cart", 8080))?;
-    stage.apply(stage.hub(), &[as_cart(application(endless_bake()))?]).await?;
+    stage.apply(stage.hub(), &[renamed(application(endless_bake()), "cart")]).await?;
     let _controller = adopt(&stage, json!({})).await?;
     let until_cart = async |field: &str, value: &str| {
         let reached = |rollout: &Value| rollout.pointer(field).is_some_and(|it| it == value);
         stage.until(stage.hub(), "Rollout", "cart", value, reached).await
     };
     until_cart("/status/phase", "Ready").await?;
+    let primary = live(&stage, "Deployment", "shop-primary").await?;
+    let read = items(&primary["spec"]["template"]["spec"]["containers"][0]["envFrom"]);
+    assert_eq!(read[..3], sources[..3]);
+    assert_ne!(read[3], sources[3]);
 
+    patch(&stage, "ConfigMap", "ours-off", json!({"data": {"KEY": "2"}})).await?;
     stage.apply_to_members(&common(json!({"LAB_VALUE": "new"}))).await?;
     until_cart("/status/release/stage", "Bake").await?;
     stage.tidegate(&["abort", "cart"]).await?;
     until_cart("/status/phase", "RolledBack").await?;
-    stage.until_phase(1, "Succeeded").await?;
+    assert_eq!(stage.until_phase(1, "Succeeded").await?["release"]["paths"], json!(["ConfigMap/common.LAB_VALUE"]));
     expect_value(&traffic, "new").await?;
 
     remove(&stage).await?;
@@ -167,30 +187,5 @@ async fn idleness_a_restart_and_a_failed_read_write_nothing_and_start_nothing() 
     assert_eq!(stage.status().await?["release"], Value::Null);
     let since = writes(&stage, stage.members[0]).await?.split_off(before);
     ensure!(since.is_empty(), "it wrote {since:#?}");
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
-async fn ca_bundles_and_config_maps_that_opt_out_are_used_live() -> Result<()> {
-    let map = |name: &str, annotations: Value, value: &str| {
-        object("v1", "ConfigMap", name, json!({"metadata": {"annotations": annotations}, "data": {"KEY": value}}))
-    };
-    let maps = [
-        map("ours-off", json!({"tidegate.dev/config-tracking": "disabled"}), "1"),
-        map("flaggers-off", json!({"flagger.app/config-tracking": "disabled"}), "1"),
-        map("bundle", json!({}), "-----BEGIN CERTIFICATE-----"),
-        map("tracked", json!({}), "1"),
-    ];
-    let sources: Vec<Value> = maps.iter().map(|map| json!({"configMapRef": {"name": name(map)}})).collect();
-    let objects = [&maps[..], &[deployment(V1, json!({"envFrom": sources})), service()]].concat();
-    let (stage, _controller, traffic) = adopted_with("live-config", &objects, json!({})).await?;
-    let primary = live(&stage, "Deployment", "shop-primary").await?;
-    let read = items(&primary["spec"]["template"]["spec"]["containers"][0]["envFrom"]);
-    assert_eq!(read[..3], sources[..3]);
-    assert_ne!(read[3], sources[3]);
-
-    patch(&stage, "ConfigMap", "ours-off", json!({"data": {"KEY": "2"}})).await?;
-    patch(&stage, "ConfigMap", "tracked", json!({"data": {"KEY": "2"}})).await?;
-    assert_eq!(stage.until_phase(1, "Succeeded").await?["release"]["paths"], json!(["ConfigMap/tracked.KEY"]));
     traffic.expect_no_loss(None)
 }

@@ -6,10 +6,15 @@ use crate::{
     member::{object, until_condition},
 };
 
+/// The controller is forbidden to read these.
+const BINDINGS: &str = "/validatingadmissionpolicybindings";
+
 #[tokio::test]
-async fn a_404_from_a_proxy_is_not_taken_for_a_deleted_workload() -> Result<()> {
+async fn a_404_from_a_proxy_is_not_taken_for_a_deleted_workload_and_a_forbidden_kind_stalls_only_its_rollout()
+-> Result<()> {
     let stage = stage("proxy-404", &["ap-1"]).await?;
     let link = stage.link(stage.members[0]).await?;
+    link.fail("GET", BINDINGS, 403, None);
     let traffic = serving(&stage, &workload(V1)).await?;
     let _controller = adopt(&stage, json!({})).await?;
     let primary = stage.members[0].get("Deployment", &stage.namespace, "shop-primary").await?;
@@ -22,11 +27,15 @@ async fn a_404_from_a_proxy_is_not_taken_for_a_deleted_workload() -> Result<()> 
         .until(stage.hub(), "AttachedCluster", "ap-1", "it to be unready", |one| one["status"]["ready"] == false)
         .await?;
     link.clear_faults();
+    link.fail("GET", BINDINGS, 403, None);
     stage.set_image(V2).await?;
     stage.until_phase(1, "Succeeded").await?;
     let after = stage.members[0].get("Deployment", &stage.namespace, "shop-primary").await?;
     assert_eq!(after["metadata"]["uid"], primary["metadata"]["uid"]);
-    traffic.expect_no_loss(None)
+    traffic.expect_no_loss(None)?;
+    drop(traffic);
+    stage.until(stage.hub(), "AttachedCluster", "ap-1", "it to be ready", |one| one["status"]["ready"] == true).await?;
+    expect_a_forbidden_kind_to_stall_alone(&stage, &link).await
 }
 
 #[tokio::test]
@@ -49,14 +58,9 @@ async fn abort_works_while_the_fleet_cannot_be_read() -> Result<()> {
     traffic.expect_no_loss(None)
 }
 
-#[tokio::test]
-async fn a_kind_that_the_role_lacks_stalls_only_its_rollout_and_is_dropped_with_it() -> Result<()> {
-    let stage = stage("kind-403", &["ap-1"]).await?;
-    let (hub, link) = (stage.hub(), stage.link(stage.members[0]).await?);
-    let resource = "/validatingadmissionpolicybindings";
-    link.fail("GET", resource, 403, None);
-    stage.deploy(&workload(V1)).await?;
-    let _controller = adopt(&stage, json!({})).await?;
+/// The Rollout of a kind that the role lacks stalls alone, and the kind's watch is dropped with it.
+async fn expect_a_forbidden_kind_to_stall_alone(stage: &Stage, link: &Link) -> Result<()> {
+    let hub = stage.hub();
     let spec = json!({
         "destination": {"fleet": "prod"},
         "trafficRoutingProvider": "none",
@@ -77,7 +81,7 @@ async fn a_kind_that_the_role_lacks_stalls_only_its_rollout_and_is_dropped_with_
     // A failing watch is tried at least as often as the cluster is probed.
     eventually("three probes with no try of the watch between them", PATIENCE, || async {
         let requests = link.requests();
-        let since = requests.iter().rev().take_while(|request| !request.path.contains(resource));
+        let since = requests.iter().rev().take_while(|request| !request.path.contains(BINDINGS));
         ensure!(since.filter(|request| request.path.contains("/namespaces/kube-system?")).count() >= 3, "fewer");
         Ok(())
     })

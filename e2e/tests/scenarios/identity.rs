@@ -48,17 +48,6 @@ async fn a_member_restored_to_the_middle_of_a_release_is_rolled_back_again() -> 
 }
 
 #[tokio::test]
-async fn a_watch_that_stays_open_and_says_nothing_hides_no_change() -> Result<()> {
-    let stage = stage("silent-watch", &["eu-1"]).await?;
-    let link = stage.link(stage.members[0]).await?;
-    stage.deploy(&workload(V1)).await?;
-    let _controller = adopt(&stage, endless_bake()).await?;
-    link.silence_watches();
-    stage.set_image(V2).await?;
-    stage.until_phase(1, "Progressing").await.map(drop)
-}
-
-#[tokio::test]
 async fn a_cluster_is_followed_through_a_second_name_and_never_taken_for_another() -> Result<()> {
     let (stage, _controller, traffic) = adopted("two-names", &["eu-1"], endless_bake()).await?;
     let (member, other) = (stage.members[0], stage.lab.cluster("us-1"));

@@ -65,24 +65,35 @@ async fn a_weight_write_that_arrives_after_an_abort_cannot_undo_it() -> Result<(
 
 #[tokio::test]
 async fn a_member_that_hangs_refuses_or_throttles_holds_up_no_other_and_is_rolled_back_when_it_returns() -> Result<()> {
-    let (stage, _controller, traffic, link) = linked("refusing", manual_steps(&[50])).await?;
+    let (stage, controller, traffic, link) = linked("refusing", manual_steps(&[50])).await?;
     let weights = Weights::watch(&stage, "us-1").await?;
     stage.set_image(V2).await?;
-    for (release, fault) in (1..).zip([LinkMode::Hang, LinkMode::Refuse, LinkMode::TooManyRequests]) {
-        if release > 1 {
-            give(&stage, "retry", &[]).await?;
-        }
+    until_step(&stage, 1, 50).await?;
+
+    // The member is dead already when this controller starts.
+    drop(controller);
+    link.set(LinkMode::Hang).await?;
+    let _controller = stage.controller(&[]).await?;
+    give(&stage, "abort", &[]).await?;
+    until_unreachable(&stage).await?;
+    expect_words(&stage.tidegate(&["status", "shop"]).await?, &["us-1", "no answer"])?;
+    let is_short = |fleet: &Value| fleet["status"]["unReadyClusters"] == 1;
+    stage.until(stage.hub(), "Fleet", "prod", "one unready cluster", is_short).await?;
+    expect_rollback_in_two_parts(&stage, &traffic, &link, 1).await?;
+
+    for (release, fault) in (2..).zip([LinkMode::Hang, LinkMode::Refuse, LinkMode::TooManyRequests]) {
+        give(&stage, "retry", &[]).await?;
         until_step(&stage, release, 50).await?;
         link.set(fault).await?;
         give(&stage, "abort", &[]).await?;
         expect_rollback_in_two_parts(&stage, &traffic, &link, release).await?;
     }
-    weights.expect(&[0, 50, 0, 50, 0, 50, 0]).await?;
+    weights.expect(&[0, 50, 0, 50, 0, 50, 0, 50, 0]).await?;
     until_injected(&link, 429).await
 }
 
 #[tokio::test]
-async fn expired_watches_and_a_rotated_token_hide_no_change() -> Result<()> {
+async fn expired_or_silent_watches_and_a_rotated_token_hide_no_change() -> Result<()> {
     let stage = stage("rotation", &["eu-1"]).await?;
     let (member, traffic) = (stage.members[0], serving(&stage, &workload(V1)).await?);
     let link = member.link()?;
@@ -116,23 +127,13 @@ async fn expired_watches_and_a_rotated_token_hide_no_change() -> Result<()> {
     stage.until_phase(1, "RolledBack").await?;
     weights.expect(&[0, 50, 0]).await?;
     traffic.expect_only(V1).await?;
-    traffic.expect_no_loss(None)
-}
+    traffic.expect_no_loss(None)?;
+    drop(traffic);
 
-#[tokio::test]
-async fn a_dead_member_does_not_block_a_restart_or_the_rollback_of_the_others() -> Result<()> {
-    let (stage, controller, traffic, link) = linked("dead-at-start", manual_steps(&[50])).await?;
-    stage.set_image(V2).await?;
-    until_step(&stage, 1, 50).await?;
-    drop(controller);
-    link.set(LinkMode::Hang).await?;
-    let _controller = stage.controller(&[]).await?;
-    give(&stage, "abort", &[]).await?;
-    until_unreachable(&stage).await?;
-    expect_words(&stage.tidegate(&["status", "shop"]).await?, &["us-1", "no answer"])?;
-    let is_short = |fleet: &Value| fleet["status"]["unReadyClusters"] == 1;
-    stage.until(stage.hub(), "Fleet", "prod", "one unready cluster", is_short).await?;
-    expect_rollback_in_two_parts(&stage, &traffic, &link, 1).await
+    // The watches stay open, and say nothing.
+    link.silence_watches();
+    stage.set_image(V3).await?;
+    stage.until_phase(2, "Progressing").await.map(drop)
 }
 
 #[tokio::test]

@@ -169,28 +169,38 @@ async fn grpc_errors_dropped_connections_and_requests_that_reach_no_pod_each_cou
 }
 
 #[tokio::test]
-async fn errors_and_slowness_are_caught_whoever_reports_them() -> Result<()> {
+async fn errors_and_slowness_are_caught_whoever_reports_them_by_the_default_prometheus_behind_the_api_server()
+-> Result<()> {
     // A limit that a busy machine does not reach by itself.
     let duration = json!({"name": "request-duration", "minRequests": 1, "thresholdRange": {"max": 2500}});
     let metrics = with_metrics(json!([success_rate(99), duration]));
-    let (stage, _controller, traffic) = adopted("reporters", &["eu-1"], metrics).await?;
-    let slow = Behaviour::new().latency(Duration::from_millis(2600));
-    let releases = [
-        (Reporter::Destination, V2, Behaviour::new().errors(100), "request-success-rate in eu-1: 0% (min 99)"),
-        (Reporter::Waypoint, V3, slow, "request-duration in eu-1"),
-    ];
-    for (number, (reporter, image, behaviour, verdict)) in (1..).zip(releases) {
-        stage.members[0].set_reporters(&stage.namespace, &[reporter]);
-        misbehave(&stage, "eu-1", image, behaviour);
-        stage.set_image(image).await?;
-        expect_words(text(&until_rolled_back(&stage, number, "CheckFailed").await?["message"]), &[verdict])?;
-    }
+    let (stage, _controller, traffic) = adopted("reporters", &["ap-1"], metrics).await?;
+    let member = stage.members[0];
+    let release = async |reporter: Reporter, image: &str, behaviour: Behaviour| {
+        member.set_reporters(&stage.namespace, &[reporter]);
+        misbehave(&stage, "ap-1", image, behaviour);
+        stage.set_image(image).await
+    };
+    let expect_verdict = async |number: u64, verdict: &str| {
+        expect_words(text(&until_rolled_back(&stage, number, "CheckFailed").await?["message"]), &[verdict])
+    };
+    point_at(&stage, "ap-1", Value::Null).await?;
+    release(Reporter::Destination, V2, Behaviour::new().errors(100)).await?;
+    until_check(&stage, 1, "Error", &["prometheus.istio-system:9090", "not found"]).await?;
+    member.create_namespace("istio-system", &[]).await?;
+    member.expose("istio-system", "prometheus", 9090, member.prometheus().address().port()).await?;
+    expect_verdict(1, "request-success-rate in ap-1: 0% (min 99)").await?;
+
+    release(Reporter::Waypoint, V3, Behaviour::new().latency(Duration::from_millis(2600))).await?;
+    expect_verdict(2, "request-duration in ap-1").await?;
 
     // Both bad canaries are still within the metrics' interval, under the same labels.
-    stage.members[0].set_reporters(&stage.namespace, &[Reporter::Waypoint, Reporter::Destination]);
+    member.set_reporters(&stage.namespace, &[Reporter::Waypoint, Reporter::Destination]);
     stage.set_image("shop:v4").await?;
     stage.until_phase(3, "Succeeded").await?;
     traffic.expect_only("shop:v4").await?;
+    let proxied = member.audit().await?.service_account(&stage.namespace, "tidegate").resource("services/proxy");
+    ensure!(proxied.entries.iter().any(|entry| entry.status == 200), "no query went through the API server");
     traffic.expect_no_loss(Some(V2))
 }
 
@@ -241,20 +251,4 @@ async fn a_central_prometheus_judges_each_cluster_by_its_own_requests() -> Resul
         ensure!(queries.iter().any(is_shared), "no query of {series} was for both clusters: {queries:#?}");
     }
     traffic.expect_no_loss(Some(V2))
-}
-
-#[tokio::test]
-async fn the_default_prometheus_is_reached_through_the_members_api_server() -> Result<()> {
-    let (stage, _controller, traffic) = adopted("in-cluster", &["ap-1"], json!({})).await?;
-    let member = stage.members[0];
-    point_at(&stage, "ap-1", Value::Null).await?;
-    stage.set_image(V2).await?;
-    until_check(&stage, 1, "Error", &["prometheus.istio-system:9090", "not found"]).await?;
-
-    member.create_namespace("istio-system", &[]).await?;
-    member.expose("istio-system", "prometheus", 9090, member.prometheus().address().port()).await?;
-    stage.until_phase(1, "Succeeded").await?;
-    let proxied = member.audit().await?.service_account(&stage.namespace, "tidegate").resource("services/proxy");
-    ensure!(proxied.entries.iter().any(|entry| entry.status == 200), "no query went through the API server");
-    traffic.expect_no_loss(None)
 }

@@ -127,31 +127,26 @@ async fn each_receiver_hears_once_for_the_fleet_dead_ones_delay_nothing_and_the_
 }
 
 #[tokio::test]
-async fn an_image_that_never_turns_ready_is_reported_with_its_cluster_and_cause() -> Result<()> {
-    let (stage, inbox) = (stage("notices-unready", &["eu-1"]).await?, Inbox::start().await?);
-    store(&stage, "slack", json!({"address": inbox.url("slack")})).await?;
-    let policy = json!({"notifications": [receiver("slack", "slack", &["rolledBack"])]});
+async fn a_rollback_is_announced_with_its_cluster_and_cause_and_even_if_the_controller_stops_before_it_can()
+-> Result<()> {
+    let (stage, chat) = (stage("notices-saved", &["eu-1"]).await?, crate::receiver::Receiver::start().await?);
+    store(&stage, "chat", json!({"address": chat.url("/chat")})).await?;
+    let policy = |more: Value| merged(json!({"notifications": [receiver("slack", "chat", &["rolledBack"])]}), more);
     let traffic = serving(&stage, &workload(V1)).await?;
-    let _controller = adopt(&stage, policy.clone()).await?;
+    let controller = adopt(&stage, policy(json!({}))).await?;
     misbehave(&stage, "eu-1", V2, Behaviour::new().unschedulable(true));
     stage.set_image(V2).await?;
     until_message(&stage, &["shop-canary", "Insufficient cpu"]).await?;
-    set_policy(&stage, merged(policy, json!({"rolloutTimeoutSeconds": 2}))).await?;
+    set_policy(&stage, policy(json!({"rolloutTimeoutSeconds": 2}))).await?;
     stage.until_phase(1, "RolledBack").await?;
-    let letters = inbox.until_letters("slack", 1).await?;
-    expect_words(&letters[0].body, &["rolled back", "eu-1", V2, "rolloutTimeoutSeconds", "Insufficient cpu"])?;
-    traffic.expect_no_loss(None)
-}
+    let first = chat.until_call("/chat", |_| true).await?.to_string();
+    expect_words(&first, &["rolled back", "eu-1", V2, "rolloutTimeoutSeconds", "Insufficient cpu"])?;
+    traffic.expect_no_loss(None)?;
+    drop(traffic);
 
-#[tokio::test]
-async fn a_rollback_is_announced_even_if_the_controller_stops_before_it_can() -> Result<()> {
-    let (stage, chat) = (stage("notices-saved", &["eu-1"]).await?, crate::receiver::Receiver::start().await?);
-    store(&stage, "chat", json!({"address": chat.url("/chat")})).await?;
-    stage.deploy(&workload(V1)).await?;
-    let policy = json!({"notifications": [receiver("slack", "chat", &["rolledBack"])], "waves": [{"name": "all", "approval": true}]});
-    let controller = adopt(&stage, policy).await?;
-    stage.set_image(V2).await?;
-    until_hold(&stage, 1, "Approval").await?;
+    set_policy(&stage, policy(json!({"waves": [{"name": "all", "approval": true}]}))).await?;
+    stage.set_image(V3).await?;
+    until_hold(&stage, 2, "Approval").await?;
     chat.set("/chat", crate::receiver::HANG);
     stage.tidegate(&["abort", "shop", "--wait"]).await?;
     drop(controller);
@@ -159,5 +154,5 @@ async fn a_rollback_is_announced_even_if_the_controller_stops_before_it_can() ->
     chat.set("/chat", 200);
     let (unanswered, _controller) = (chat.calls("/chat").len(), stage.controller(&[]).await?);
     stage.until_status("the notification to be delivered", |status| status["notifications"].is_null()).await?;
-    expect_words(&json!(chat.calls("/chat")[unanswered..]).to_string(), &["Release 1 is being rolled back"])
+    expect_words(&json!(chat.calls("/chat")[unanswered..]).to_string(), &["Release 2 is being rolled back"])
 }

@@ -3,10 +3,32 @@
 
 use std::time::Duration;
 
-use crate::common::*;
+use crate::{common::*, member::*};
+
+/// The user's own DestinationRule for the Service.
+fn rule(connections: u32) -> Value {
+    let policy = json!({"tls": {"mode": "ISTIO_MUTUAL"}, "connectionPool": {"tcp": {"maxConnections": connections}}});
+    let spec =
+        json!({"host": "shop", "trafficPolicy": policy, "subsets": [{"name": "all", "labels": {"app": "shop"}}]});
+    object("networking.istio.io/v1", "DestinationRule", "ours", json!({"spec": spec}))
+}
+
+async fn expect_the_rule_to_be_copied_and_followed(stage: &Stage) -> Result<()> {
+    let member = stage.members[0];
+    for connections in [10, 20] {
+        stage.apply(member, &[rule(connections)]).await?;
+        for copy in ["shop-primary", "shop-canary"] {
+            let expected = merged(rule(connections)["spec"].take(), json!({"host": copy}));
+            stage.until(member, "DestinationRule", copy, "a copy", |live| live["spec"] == expected).await?;
+        }
+    }
+    let written = writes(stage, member).await?;
+    ensure!(written.iter().all(|entry| entry.name != "ours"), "the user's rule was written to");
+    Ok(())
+}
 
 #[tokio::test]
-async fn a_gateways_requests_are_split_and_follow_the_route_settings() -> Result<()> {
+async fn a_destination_rule_is_copied_and_a_gateways_requests_are_split_and_follow_the_route_settings() -> Result<()> {
     let retries = json!({"attempts": 2, "perTryTimeout": "2s", "retryOn": "connect-failure"});
     let headers = json!({"request": {"add": {"x-from": "edge"}}, "response": {"set": {"x-shop": "yes"}}});
     let routing = |timeout: u32| {
@@ -26,7 +48,11 @@ async fn a_gateways_requests_are_split_and_follow_the_route_settings() -> Result
         });
         merged(endless_bake(), json!({"trafficRouting": routing}))
     };
-    let (stage, _controller, traffic) = adopted("gateway", &["eu-1"], routing(30)).await?;
+    let (objects, block) = ([workload(V1), vec![rule(10)]].concat(), json!({"rolloutPolicy": routing(30)}));
+    let (stage, _controller, traffic) = adopted_with("gateway", &objects, block).await?;
+    expect_the_rule_to_be_copied_and_followed(&stage).await?;
+    traffic.expect_only(V1).await?;
+
     let member = stage.members[0];
     let outside = Target::new(&stage.namespace, "shop.example.com", 80).gateway("public");
     until_served(member, &outside).await?;
@@ -64,33 +90,4 @@ async fn a_gateways_requests_are_split_and_follow_the_route_settings() -> Result
         Ok(())
     })
     .await
-}
-
-#[tokio::test]
-async fn the_services_destination_rule_is_copied_for_both_sides_and_followed() -> Result<()> {
-    let rule = |connections: u32| {
-        let policy =
-            json!({"tls": {"mode": "ISTIO_MUTUAL"}, "connectionPool": {"tcp": {"maxConnections": connections}}});
-        json!({
-            "apiVersion": "networking.istio.io/v1",
-            "kind": "DestinationRule",
-            "metadata": {"name": "ours"},
-            "spec": {"host": "shop", "trafficPolicy": policy, "subsets": [{"name": "all", "labels": {"app": "shop"}}]},
-        })
-    };
-    let stage = stage("rules", &["us-1"]).await?;
-    let member = stage.members[0];
-    let traffic = serving(&stage, &[workload(V1), vec![rule(10)]].concat()).await?;
-    let _controller = adopt(&stage, json!({})).await?;
-    for connections in [10, 20] {
-        stage.apply(member, &[rule(connections)]).await?;
-        for copy in ["shop-primary", "shop-canary"] {
-            let expected = merged(rule(connections)["spec"].take(), json!({"host": copy}));
-            stage.until(member, "DestinationRule", copy, "a copy", |live| live["spec"] == expected).await?;
-        }
-    }
-    let written = member.audit().await?.service_account(&stage.namespace, "tidegate").writes();
-    ensure!(written.entries.iter().all(|entry| entry.name != "ours"), "the user's rule was written to");
-    traffic.expect_only(V1).await?;
-    traffic.expect_no_loss(None)
 }

@@ -41,31 +41,20 @@ async fn a_load_balancer_keeps_its_ports_and_each_port_reaches_its_own() -> Resu
 }
 
 #[tokio::test]
-async fn headless_and_node_port_services_are_copied_for_what_they_are_released_and_given_back() -> Result<()> {
-    let copied = async |namespace: &str, spec: Value| {
-        let objects = [deployment(V1, json!({})), merged(service(), json!({"spec": spec}))];
-        let stage = stage(namespace, &["eu-1"]).await?;
-        let traffic = serving(&stage, &objects).await?;
-        let before = live(&stage, "Service", "shop").await?["spec"].take();
-        let _controller = adopt(&stage, json!({})).await?;
-        stage.set_image(V2).await?;
-        stage.until_phase(1, "Succeeded").await?;
-        if before["clusterIP"] == "None" {
-            until_condition(&stage, "HeadlessService", &["service-headless/shop", "only gateways"]).await?;
-        }
-        let copy = live(&stage, "Service", "shop-canary").await?["spec"].take();
-        remove(&stage).await?;
-        assert_eq!(live(&stage, "Service", "shop").await?["spec"], before);
-        traffic.expect_only(V2).await?;
-        traffic.expect_no_loss(None).map(|()| copy)
-    };
-    let (headless, node_port) = tokio::try_join!(
-        copied("service-headless", json!({"clusterIP": "None"})),
-        copied("service-node-port", json!({"type": "NodePort", "sessionAffinity": "ClientIP"})),
-    )?;
-    assert_eq!(headless["clusterIP"], "None");
-    assert_eq!((text(&node_port["type"]), text(&node_port["sessionAffinity"])), ("ClusterIP", "ClientIP"));
-    Ok(())
+async fn a_headless_service_is_copied_as_one_released_and_given_back() -> Result<()> {
+    let objects = [deployment(V1, json!({})), merged(service(), json!({"spec": {"clusterIP": "None"}}))];
+    let stage = stage("service-headless", &["eu-1"]).await?;
+    let traffic = serving(&stage, &objects).await?;
+    let before = live(&stage, "Service", "shop").await?["spec"].take();
+    let _controller = adopt(&stage, json!({})).await?;
+    stage.set_image(V2).await?;
+    stage.until_phase(1, "Succeeded").await?;
+    until_condition(&stage, "HeadlessService", &["service-headless/shop", "only gateways"]).await?;
+    assert_eq!(live(&stage, "Service", "shop-canary").await?["spec"]["clusterIP"], "None");
+    remove(&stage).await?;
+    assert_eq!(live(&stage, "Service", "shop").await?["spec"], before);
+    traffic.expect_only(V2).await?;
+    traffic.expect_no_loss(None)
 }
 
 #[tokio::test]
@@ -91,7 +80,8 @@ async fn a_service_that_leads_to_no_pod_is_refused_and_nothing_is_written() -> R
 }
 
 #[tokio::test]
-async fn the_longest_names_and_a_selector_of_expressions_work_and_a_disruption_budget_still_counts() -> Result<()> {
+async fn a_node_port_the_longest_names_and_a_selector_of_expressions_work_and_a_disruption_budget_still_counts()
+-> Result<()> {
     let (stage, long) = (stage("service-long", &["eu-1"]).await?, "s".repeat(63));
     let named = json!({"metadata": {"name": long}});
     let expressions = json!([{"key": "app", "operator": "In", "values": ["shop"]}]);
@@ -99,7 +89,9 @@ async fn the_longest_names_and_a_selector_of_expressions_work_and_a_disruption_b
     let template = |image| merged(merged(deployment(image, json!({})), named.clone()), selector.clone());
     let budget = json!({"spec": {"selector": {"matchLabels": {"app": "shop"}}, "maxUnavailable": 1}});
     let budget = object("policy/v1", "PodDisruptionBudget", "shop", budget);
-    stage.deploy(&[merged(service(), named.clone()), budget, template(V1)]).await?;
+    let node_port = merged(service(), json!({"spec": {"type": "NodePort", "sessionAffinity": "ClientIP"}}));
+    stage.deploy(&[merged(node_port, named.clone()), budget, template(V1)]).await?;
+    let before = live(&stage, "Service", &long).await?["spec"].take();
     let target = Target::new(&stage.namespace, &long, 8080);
     until_served(stage.members[0], &target).await?;
     let traffic = stage.traffic_to(&stage.members, target)?;
@@ -116,8 +108,13 @@ async fn the_longest_names_and_a_selector_of_expressions_work_and_a_disruption_b
     stage.until_status("a passing check", |status| status["clusters"][0]["checks"][0]["result"] == "Pass").await?;
     promote(&stage, 1).await?;
     traffic.expect_only(V2).await?;
+    let services = stage.members[0].list("Service", &stage.namespace, "").await?;
+    let copies = services.iter().filter(|one| name(one) != long).map(|copy| &copy["spec"]);
+    let copies = Vec::from_iter(copies.map(|spec| (text(&spec["type"]), text(&spec["sessionAffinity"]))));
+    assert_eq!(copies, [("ClusterIP", "ClientIP"); 2]);
     remove(&stage).await?;
     expect_no_trace(&stage, stage.members[0]).await?;
+    assert_eq!(live(&stage, "Service", &long).await?["spec"], before);
     traffic.expect_only(V2).await?;
     traffic.expect_no_loss(None)
 }

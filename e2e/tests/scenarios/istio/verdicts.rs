@@ -55,16 +55,22 @@ async fn requests_to_another_port_of_the_canary_pass_no_step() -> Result<()> {
     Ok(())
 }
 
-/// Releases a version that fails one request in five, all of which the caller's proxy retries with success.
-async fn hidden_by_retries(stage: &Stage, target: Target, fault: Behaviour, policy: Value, cause: &str) -> Result<()> {
+/// Releases a version under each policy. It fails one request in five, all of which the caller's proxy retries with
+/// success, and must be rolled back for the cause beside the policy.
+async fn hidden_by_retries(stage: &Stage, target: Target, fault: Behaviour, cases: &[(Value, &str)]) -> Result<()> {
     let port = json!({"name": "http", "port": 8080, "appProtocol": target.is_grpc().then_some("grpc")});
     let objects = [deployment(V1, json!({})), merged(service(), json!({"spec": {"ports": [port]}}))];
     let traffic = serving_to(stage, &objects, &[target]).await?;
-    let _controller = adopt(stage, patient(stage, merged(merged(steps(&[50]), endless_bake()), policy))).await?;
-    misbehave(stage, "eu-1", V2, fault);
-    stage.set_image(V2).await?;
-    until_rolled_back(stage, 1, cause).await?;
-    ensure!(traffic.all().to_image(V2) > 0, "{}", traffic.all());
+    let whole = |policy: &Value| patient(stage, merged(merged(steps(&[50]), endless_bake()), policy.clone()));
+    let _controller = adopt(stage, whole(&cases[0].0)).await?;
+    for (release, (policy, cause)) in (1..).zip(cases) {
+        let image = format!("shop:r{release}");
+        set_policy(stage, whole(policy)).await?;
+        misbehave(stage, "eu-1", &image, fault.clone());
+        stage.set_image(&image).await?;
+        until_rolled_back(stage, release, cause).await?;
+        ensure!(traffic.all().to_image(&image) > 0, "{}", traffic.all());
+    }
     traffic.expect_no_loss(None)
 }
 
@@ -73,21 +79,16 @@ fn retrying(analysis: Value) -> Value {
 }
 
 #[tokio::test]
-async fn a_threshold_sees_failures_that_retries_hide() -> Result<()> {
+async fn the_comparison_and_a_threshold_see_failures_that_retries_hide() -> Result<()> {
     let stage = with_proxies("retries", &["eu-1"]).await?;
-    hidden_by_retries(&stage, in_mesh(&stage), Behaviour::new().errors(20), retrying(json!({})), "CheckFailed").await
-}
-
-#[tokio::test]
-async fn the_comparison_sees_failures_that_retries_hide() -> Result<()> {
-    let stage = with_proxies("retries-compare", &["eu-1"]).await?;
     let compare = json!({"latency": {"enabled": false}, "confirmSeconds": 2, "warmupSeconds": 0});
-    let policy = retrying(json!({"metrics": [], "compare": compare}));
-    hidden_by_retries(&stage, in_mesh(&stage), Behaviour::new().errors(20), policy, "Worse").await
+    let cases = [(retrying(json!({"metrics": [], "compare": compare})), "Worse"), (retrying(json!({})), "CheckFailed")];
+    hidden_by_retries(&stage, in_mesh(&stage), Behaviour::new().errors(20), &cases).await
 }
 
 #[tokio::test]
 async fn a_threshold_sees_failures_that_the_default_retries_of_grpc_hide() -> Result<()> {
     let stage = with_proxies("retries-grpc", &["eu-1"]).await?;
-    hidden_by_retries(&stage, in_mesh(&stage).grpc(), Behaviour::new().grpc_errors(20), json!({}), "CheckFailed").await
+    let cases = [(json!({}), "CheckFailed")];
+    hidden_by_retries(&stage, in_mesh(&stage).grpc(), Behaviour::new().grpc_errors(20), &cases).await
 }
