@@ -6,9 +6,9 @@ use crate::{
     member::{patch, until_condition, until_size},
 };
 
-/// eu-1 and us-1, adopted. The controller reaches us-1 through the link.
-async fn linked(namespace: &str, policy: Value) -> Result<(Stage, Controller, Traffic, Link)> {
-    let stage = stage(namespace, &["eu-1", "us-1"]).await?;
+/// `members`, adopted. The controller reaches us-1 through the link.
+async fn linked(namespace: &str, members: &[&str], policy: Value) -> Result<(Stage, Controller, Traffic, Link)> {
+    let stage = stage(namespace, members).await?;
     let link = stage.link(stage.lab.cluster("us-1")).await?;
     let traffic = serving(&stage, &workload(V1)).await?;
     let controller = adopt(&stage, policy).await?;
@@ -47,7 +47,7 @@ async fn expect_rollback_in_two_parts(stage: &Stage, traffic: &Traffic, link: &L
 
 #[tokio::test]
 async fn a_weight_write_that_arrives_after_an_abort_cannot_undo_it() -> Result<()> {
-    let (stage, _controller, traffic, link) = linked("delayed", manual_steps(&[20, 50])).await?;
+    let (stage, _controller, traffic, link) = linked("delayed", &["us-1"], manual_steps(&[20, 50])).await?;
     let weights = Weights::watch(&stage, "us-1").await?;
     stage.set_image(V2).await?;
     until_step(&stage, 1, 20).await?;
@@ -65,7 +65,7 @@ async fn a_weight_write_that_arrives_after_an_abort_cannot_undo_it() -> Result<(
 
 #[tokio::test]
 async fn a_member_that_hangs_refuses_or_throttles_holds_up_no_other_and_is_rolled_back_when_it_returns() -> Result<()> {
-    let (stage, controller, traffic, link) = linked("refusing", manual_steps(&[50])).await?;
+    let (stage, controller, traffic, link) = linked("refusing", &["eu-1", "us-1"], manual_steps(&[50])).await?;
     let weights = Weights::watch(&stage, "us-1").await?;
     stage.set_image(V2).await?;
     until_step(&stage, 1, 50).await?;

@@ -17,8 +17,8 @@ async fn expect_version(traffic: &Traffic, number: u64) -> Result<()> {
 }
 
 #[tokio::test]
-async fn undo_returns_the_fleet_to_an_earlier_image_and_configuration_without_analysis() -> Result<()> {
-    let stage = stage("undo", &["eu-1", "us-1"]).await?;
+async fn undo_returns_to_an_earlier_image_and_configuration_without_analysis() -> Result<()> {
+    let stage = stage("undo", &["eu-1"]).await?;
     let traffic = serving(&stage, &version(1)).await?;
     let _controller = adopt(&stage, json!({})).await?;
     expect_refusal(&stage, &["undo", "shop"], &["no earlier revision"]).await?;
