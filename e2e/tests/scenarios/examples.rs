@@ -19,9 +19,11 @@ fn manifests(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-async fn dry_run(stage: &Stage, file: &Path) -> Result<String> {
-    let strictly = ["apply", "--server-side", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f"];
-    stage.hub().kubectl(&[&strictly[..], &[&file.to_string_lossy()]].concat()).await
+/// Nothing is stored, so each object is judged by itself, even if another file has one of the same name.
+async fn dry_run(stage: &Stage, files: &[PathBuf]) -> Result<String> {
+    let strictly = ["apply", "--server-side", "--dry-run=server", "--validate=strict", "--warnings-as-errors"];
+    let files = Vec::from_iter(files.iter().map(|file| format!("--filename={}", file.display())));
+    stage.hub().kubectl(&Vec::from_iter(strictly.into_iter().chain(files.iter().map(String::as_str)))).await
 }
 
 #[tokio::test]
@@ -30,12 +32,13 @@ async fn every_example_passes_lint_and_the_api_server() -> Result<()> {
     stage.hub().create_namespace("shop", &[]).await?;
     let dir = repository().join("examples");
     let index = std::fs::read_to_string(dir.join("README.md"))?;
-    for file in manifests(&dir)? {
+    let files = manifests(&dir)?;
+    for file in &files {
         let report = stage.tidegate(&["lint", &file.to_string_lossy()]).await?;
         ensure!(!report.contains("warning:"), "{report}");
-        dry_run(&stage, &file).await?;
         expect_words(&index, &[&file.strip_prefix(&dir)?.to_string_lossy()])?;
     }
+    dry_run(&stage, &files).await?;
 
     let rollout: Value = serde_saphyr::from_str(&std::fs::read_to_string(dir.join("custom-metric.yaml"))?)?;
     let query = text(&rollout["spec"]["rolloutPolicy"]["trafficAnalysis"]["metrics"][0]["customMetric"]["query"]);
@@ -60,17 +63,14 @@ async fn kurators_examples_apply_unchanged() -> Result<()> {
         return skip("Kurator's examples are looked for beside TIDEGATE_UPSTREAM_CRDS, which is not set");
     };
     let stage = Stage::new("kurator-examples", &[]).await?;
-    for file in manifests(&Path::new(&crds).join("../kurator-examples"))? {
-        let outcome = dry_run(&stage, &file).await;
-        // No API server takes its name, `CustomMetric-demo`.
-        if file.ends_with("canaryWithCustomMetric.yaml") {
-            expect_words(&format!("{outcome:?}"), &["metadata.name", "lowercase"])?;
-            let renamed = stage.dir.join("renamed.yaml");
-            std::fs::write(&renamed, std::fs::read_to_string(&file)?.replace("CustomMetric-demo", "custom-metric"))?;
-            dry_run(&stage, &renamed).await?;
-        } else {
-            outcome?;
-        }
+    let mut files = manifests(&Path::new(&crds).join("../kurator-examples"))?;
+    // No API server takes its name, `CustomMetric-demo`.
+    for file in files.iter_mut().filter(|file| file.ends_with("canaryWithCustomMetric.yaml")) {
+        let outcome = dry_run(&stage, std::slice::from_ref(file)).await;
+        expect_words(&format!("{outcome:?}"), &["metadata.name", "lowercase"])?;
+        let renamed = stage.dir.join("renamed.yaml");
+        std::fs::write(&renamed, std::fs::read_to_string(&*file)?.replace("CustomMetric-demo", "custom-metric"))?;
+        *file = renamed;
     }
-    Ok(())
+    dry_run(&stage, &files).await.map(drop)
 }

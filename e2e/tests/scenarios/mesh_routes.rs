@@ -29,9 +29,8 @@ async fn accept_routes(stage: &Stage) -> Result<()> {
             "observedGeneration": generation, "lastTransitionTime": route["metadata"]["creationTimestamp"]});
         let parent = json!({"parentRef": route["spec"]["parentRefs"][0], "controllerName": "istio.io/gateway-controller",
             "conditions": [accepted]});
-        let patch = json!({"status": {"parents": [parent]}}).to_string();
-        let command = ["patch", "httproute", name(&route), "--subresource=status", "--type=merge", "-p", &patch];
-        member.kubectl(&[&["-n", &stage.namespace], &command[..]].concat()).await?;
+        let status = format!("{}/status", name(&route));
+        member.patch("HTTPRoute", &stage.namespace, &status, json!({"status": {"parents": [parent]}})).await?;
     }
     Ok(())
 }

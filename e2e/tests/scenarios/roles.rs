@@ -2,15 +2,17 @@
 
 use std::process::Command;
 
-use crate::{common::*, drill::until_step, install::*};
+use crate::{common::*, drill::until_step, install::*, member::object};
 
 /// Binds one of the chart's roles to a new service account, and returns the path of its kubeconfig.
 async fn holder_of(stage: &Stage, role: &str) -> Result<String> {
     let (hub, namespace) = (stage.hub(), &stage.namespace);
-    hub.kubectl(&["-n", namespace, "create", "serviceaccount", role]).await?;
-    let (bound, account) =
-        (format!("--clusterrole={namespace}-chart-{role}"), format!("--serviceaccount={namespace}:{role}"));
-    hub.kubectl(&["-n", namespace, "create", "rolebinding", role, &bound, &account]).await?;
+    let binding = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": format!("{namespace}-chart-{role}")},
+        "subjects": [{"kind": "ServiceAccount", "name": role, "namespace": namespace}],
+    });
+    let binding = object("rbac.authorization.k8s.io/v1", "RoleBinding", role, binding);
+    stage.apply(hub, &[object("v1", "ServiceAccount", role, json!({})), binding]).await?;
     let path = stage.dir.join(role);
     hub.service_account_kubeconfig(namespace, role).await?.write(&path)?;
     Ok(format!("--kubeconfig={}", path.display()))
