@@ -22,7 +22,7 @@ fn with_gate(gate: Value) -> Value {
 
 #[tokio::test]
 async fn a_fleets_limit_keeps_a_rollout_out_and_narrowing_it_strands_nothing() -> Result<()> {
-    let (stage, inbox) = (stage("tenant", &["eu-1"]).await?, Inbox::start().await?);
+    let (stage, inbox) = (stage("tenancy", &["eu-1"]).await?, Inbox::start().await?);
     let (hub, member, namespace) = (stage.hub(), stage.members[0], &*stage.namespace);
     let traffic = serving(&stage, &workload(V1)).await?;
     member.create_namespace("neighbour", &[]).await?;
@@ -37,7 +37,7 @@ async fn a_fleets_limit_keeps_a_rollout_out_and_narrowing_it_strands_nothing() -
     let written = merged(rollout(policy), json!({"spec": {"testLoader": true}}));
     stage.apply(hub, std::slice::from_ref(&written)).await?;
     let status = stage.until_status(REFUSED, |status| condition(status, "Stalled")["reason"] == REFUSED).await?;
-    expect_words(text(&status["message"]), &["tenant is not allowed", "Fleet prod allows only neighbour, team-*"])?;
+    expect_words(text(&status["message"]), &["tenancy is not allowed", "Fleet prod allows only neighbour, team-*"])?;
     // A stage's namespace is also the one in which the controller looks for an agent.
     let requests = member.audit().await?.service_account(namespace, "tidegate").namespace(namespace);
     let touched = requests.filter(|one| (&*one.verb, &*one.name) != ("get", "tidegate-agent")).entries;
@@ -59,7 +59,7 @@ async fn a_fleets_limit_keeps_a_rollout_out_and_narrowing_it_strands_nothing() -
     let web = json!({"name": "web", "thresholdRange": {"max": 1}, "customMetric": {"web": {"url": "http://gate.neighbour/open"}}});
     let more = json!({"testLoaderImage": "mine:v1", "rolloutPolicy": with_metrics(json!([smoke, web]))});
     stage.apply(hub, &[merged(written, json!({"spec": more}))]).await?;
-    until_check(&stage, 1, "Error", &["Job tenant/", "allows none"]).await?;
+    until_check(&stage, 1, "Error", &["Job tenancy/", "allows none"]).await?;
     until_check(&stage, 1, "Error", &["neighbour is not allowed"]).await?;
     stage.tidegate(&["abort", "shop"]).await?;
     until_rolled_back(&stage, 1, "Aborted").await?;

@@ -11,6 +11,8 @@ fn version(number: u64) -> Vec<Value> {
 }
 
 async fn expect_version(traffic: &Traffic, number: u64) -> Result<()> {
+    // An undo ends when the last newer pod is deleted, and that may still answer for a moment.
+    traffic.expect_only(&format!("shop:v{number}")).await?;
     let answers = traffic.sample().await?.count_by(|one| (one.image.clone(), one.value.clone()));
     assert_eq!(Vec::from_iter(answers.into_keys()), [(format!("shop:v{number}"), format!("config-{number}"))]);
     Ok(())

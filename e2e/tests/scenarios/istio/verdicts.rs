@@ -3,7 +3,8 @@
 use super::*;
 use crate::{
     batches::{stateful_set, until_running},
-    drill::steps,
+    drill::{steps, until_served_by},
+    metrics::{expect_held, until_check},
     probes::until_rolled_back,
 };
 
@@ -48,8 +49,13 @@ async fn requests_to_another_port_of_the_canary_pass_no_step() -> Result<()> {
     let metrics = older_service(json!({"spec": {"ports": [{"name": "http-metrics", "port": 9090}]}}));
     let objects = [metrics, deployment(V1, ports), service()];
     let scrapes = serving_to(&stage, &objects, &[Target::new(&stage.namespace, "inner", 9090)]).await?;
-    let _controller = adopt(&stage, patient(&stage, json!({"rolloutTimeoutSeconds": 8}))).await?;
+    let _controller = adopt(&stage, patient(&stage, json!({}))).await?;
     stage.set_image(V2).await?;
+    until_served_by(&scrapes, "eu-1", "canary", V2).await?;
+    until_check(&stage, 1, "NoData", &[]).await?;
+    expect_held(&stage).await?;
+    // Only now, so that slow pods can't be what uses the time up.
+    set_policy(&stage, patient(&stage, json!({"rolloutTimeoutSeconds": 8}))).await?;
     until_rolled_back(&stage, 1, "NoData").await?;
     ensure!(scrapes.all().to_image(V2) > 0, "{}", scrapes.all());
     Ok(())
