@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{MAX_BYTES, POLICY, place};
 use crate::{
+    backends::{self, Backend},
     kinds::{Argument, Message, Parameter, TemplateId, TemplateKind, one_line},
     object::json::{items, text},
     schema::{self, Patterns, invalid, join, nearest},
@@ -78,7 +79,8 @@ pub fn body(kind: TemplateKind, spec: &Value, values: &Values, patterns: &mut Pa
         TemplateKind::AnalysisTemplate => &POLICY["properties"]["trafficAnalysis"]["properties"]["metrics"],
         TemplateKind::RolloutTemplate => &POLICY,
     };
-    let (at, mut filler) = (join("spec", kind.body()), Filler { values, room: MAX_BYTES, done: Filled::default() });
+    let (at, mut filler) =
+        (join("spec", kind.body()), Filler { values, room: MAX_BYTES, backend: None, done: Filled::default() });
     let body = filler.value(&at, schema, &spec[kind.body()]);
     let Filled { mut findings, uses, .. } = filler.done;
     let mut schema_errors = schema::check(&at, schema, &body, patterns);
@@ -97,6 +99,8 @@ struct Filler<'a> {
     values: &'a Values<'a>,
     /// How many more bytes of values may be substituted.
     room: usize,
+    /// The provider of the metric or comparison that is being filled in, unless its queries are PromQL.
+    backend: Option<&'static Backend>,
     done: Filled,
 }
 
@@ -104,7 +108,8 @@ impl<'a> Filler<'a> {
     fn value(&mut self, at: &str, schema: &Value, written: &Value) -> Value {
         match written {
             Value::Object(fields) => {
-                let mut filled = Map::new();
+                let (mut filled, outer) = (Map::new(), self.backend);
+                self.backend = self.backend_of(&written["provider"]).or(outer);
                 for (key, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
                     let (at, inner) = (join(at, key), schema["properties"].get(key));
                     if references(key).next().is_some() {
@@ -115,6 +120,7 @@ impl<'a> Filler<'a> {
                     filled
                         .insert(key.clone(), self.value(&at, inner.unwrap_or(&schema["additionalProperties"]), value));
                 }
+                self.backend = outer;
                 filled.into()
             }
             Value::Array(list) => {
@@ -127,6 +133,13 @@ impl<'a> Filler<'a> {
             }),
             _ => written.clone(),
         }
+    }
+
+    /// A provider's type may itself be a parameter.
+    fn backend_of(&self, provider: &Value) -> Option<&'static Backend> {
+        let written = provider["type"].as_str()?;
+        let parameter = references(written).next().and_then(|reference| self.values.get(reference.name));
+        backends::named(parameter.map_or(written, |value| text(value)))
     }
 
     fn string(&mut self, at: &str, schema: &Value, written: &str) -> Result<Value, Message> {
@@ -149,7 +162,7 @@ impl<'a> Filler<'a> {
                 }
             };
             let placed = match is_query(at) {
-                true => place::in_promql(&filled, &words, is_regex),
+                true => place::in_query(self.backend, &filled, &words, is_regex),
                 false if at.ends_with(".body") => Ok(place::in_body(&filled, &words)),
                 false if at.ends_with(".jsonPath") => Ok(place::in_body("[", &words).replace('\'', "\\u0027")),
                 false => place::in_text(&filled, &words),
@@ -196,7 +209,7 @@ fn example_value(schema: &Value) -> Value {
     }
 }
 
-/// Whether the field holds PromQL.
+/// Whether the field holds a query.
 pub fn is_query(field: &str) -> bool {
     [".query", "Query", "].bad", "].total", ".builtIn.matchers", ".alsoSelect"].iter().any(|end| field.ends_with(end))
         && !field.contains(".metadata.")

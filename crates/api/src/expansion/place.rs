@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::{
     Message,
+    backends::Backend,
     query::escape,
     syntax::{
         promql::{Context, context_after},
@@ -29,16 +30,37 @@ fn is_made_of(words: &str, signs: &str) -> bool {
     !words.is_empty() && words.chars().all(|letter| letter.is_ascii_alphanumeric() || signs.contains(letter))
 }
 
-/// Escapes `words` to follow the PromQL `before`. In a regular expression they match literally, unless `is_regex`.
-pub fn in_promql(before: &str, words: &str, is_regex: bool) -> Result<String, Message> {
-    if is_variable(words) {
-        return Ok(words.into());
-    }
-    // A variable with text around it, such as `{{ service }}-jobs`.
+/// Whether `words` is a number, a duration or a name.
+fn is_token(words: &str) -> bool {
+    is_made_of(words.strip_prefix('-').unwrap_or(words), "._:") || words.parse::<f64>().is_ok()
+}
+
+/// Escapes `words` to follow `before`, which is in the language of `backend`, or else PromQL.
+pub fn in_query(backend: Option<&Backend>, before: &str, words: &str, is_regex: bool) -> Result<String, Message> {
+    // A variable may have text around it, as in `{{ service }}-jobs`.
     if let Some(span) = first_variable(words) {
-        let part = |part: &str| if part.is_empty() { Ok(String::new()) } else { in_promql(before, part, is_regex) };
+        let part =
+            |part: &str| if part.is_empty() { Ok(String::new()) } else { in_query(backend, before, part, is_regex) };
         return Ok(part(&words[..span.start])? + &words[span.clone()] + &part(&words[span.end..])?);
     }
+    match backend {
+        Some(backend) => in_language_of(backend, before, words, is_regex),
+        None => in_promql(before, words, is_regex),
+    }
+}
+
+fn in_language_of(backend: &Backend, before: &str, words: &str, is_regex: bool) -> Result<String, Message> {
+    if is_token(words) {
+        return Ok(words.into());
+    }
+    // These languages have no escape that keeps a brace from beginning a variable.
+    let may_begin_variable = words.contains("{{") || words.ends_with('{');
+    let escaped = backend.quoting.after(before, words, is_regex).filter(|_| !may_begin_variable);
+    escaped.ok_or_else(|| Message::new(format!("there in a query for {}", backend.title), "give a number or a name"))
+}
+
+/// In a regular expression the words match literally, unless `is_regex`.
+fn in_promql(before: &str, words: &str, is_regex: bool) -> Result<String, Message> {
     let (quote, is_literal) = match context_after(before) {
         Context::String { quote, is_regex: is_in_regex, .. } => (Some(quote), is_in_regex && !is_regex),
         Context::Code | Context::Comment => (None, false),
@@ -46,7 +68,6 @@ pub fn in_promql(before: &str, words: &str, is_regex: bool) -> Result<String, Me
     let content = if is_literal { regex::escape(words).replace(r"\-", "-") } else { words.into() };
     // Written as an escape, a brace can't begin a variable.
     let escaped = escape(&content).replace('{', r"\x7b");
-    let is_token = is_made_of(words.strip_prefix('-').unwrap_or(words), "._:") || words.parse::<f64>().is_ok();
     match quote {
         Some('"') => Ok(escaped),
         Some('\'') => Ok(escaped.replace('"', "x22").replace('\'', r"\'")),
@@ -54,7 +75,7 @@ pub fn in_promql(before: &str, words: &str, is_regex: bool) -> Result<String, Me
             Err(Message::new("between backticks", "use double quotes there"))
         }
         Some('`') => Ok(content),
-        _ if is_token => Ok(words.into()),
+        _ if is_token(words) => Ok(words.into()),
         _ => Err(Message::new("outside quotes", "give a number, a duration or a name")),
     }
 }

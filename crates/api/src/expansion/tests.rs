@@ -51,6 +51,30 @@ fn a_parameter_takes_the_type_of_its_field() {
 }
 
 #[test]
+fn a_value_is_escaped_in_the_language_of_its_own_metrics_provider() {
+    let cases = [
+        ("datadog", "sum:errors{service:X}", "shop-api", Some("sum:errors{service:shop-api}")),
+        ("datadog", "sum:errors{X}", "env:prod", Some("sum:errors{env:prod}")),
+        ("datadog", "sum:errors{service:X}", "{{ service }}-jobs", Some("sum:errors{service:{{ service }}-jobs}")),
+        ("datadog", "sum:errors{service:X}", "a} / sum:b{*", None),
+        ("dynatrace", r#"a:filter(eq(b,"X"))"#, r#"x"~"#, Some(r#"a:filter(eq(b,"x~"~~"))"#)),
+        ("dynatrace", r#"a:filter(eq(b,"X"))"#, "x{{ y", None),
+        ("graphite", "target=alias(a, 'X')", "x&target=b", None),
+    ];
+    for (provider, written, x, expected) in cases {
+        let mut first = metric("m", &written.replace('X', X));
+        first["customMetric"]["provider"] =
+            json!({"type": provider, "address": "https://metrics.example", "secretRef": {"name": "keys"}});
+        let metrics = [first, metric("n", &format!(r#"a{{b="{X}"}}"#))];
+        let policy = filled(json!({"trafficAnalysis": {"metrics": metrics}}), json!(x));
+        let query =
+            |at: usize| policy.as_ref().ok()?["trafficAnalysis"]["metrics"][at]["customMetric"]["query"].as_str();
+        assert_eq!(query(0), expected, "{provider}: {x}: {policy:?}");
+        assert!(query(1).is_none_or(|promql| !promql.contains("~\"~")), "the next metric is PromQL again");
+    }
+}
+
+#[test]
 fn a_value_stays_text_in_promql() {
     let query = |written: &str, x: &str| {
         let policy = filled(json!({"trafficAnalysis": {"metrics": [metric("m", &written.replace('X', X))]}}), json!(x));

@@ -74,6 +74,12 @@ impl Quoting {
         Ok(query)
     }
 
+    /// `value` as it must be written after `before`, or `None` if it can't stay a single value there.
+    pub(crate) fn after(&self, before: &str, value: &str, is_regex: bool) -> Option<String> {
+        let value = if is_regex { Piece::Regex(value.into()) } else { Piece::Value(value.into()) };
+        Some(self.fill(&[Piece::Text(before.into()), value]).ok()?.split_off(before.len()))
+    }
+
     /// Nothing can be escaped outside a string. `more` has the characters that are allowed in a pattern.
     fn word<'a>(&self, value: &'a str, more: &str) -> Result<&'a str, Message> {
         let is_plain =
