@@ -33,11 +33,12 @@ pub fn follow(inputs: &Inputs, status: &mut RolloutStatus) -> bool {
     has_changed
 }
 
-/// A release is open, or an alert could still roll the last one back.
+/// A release is open, a restart is running, or an alert could still roll the last one back.
 fn depends_on_time(inputs: &Inputs, status: &RolloutStatus) -> bool {
     let unstepped = moved(inputs.now, -inputs.observation.clock_step);
     let is_watched = |ended_at: Timestamp| unstepped.duration_since(ended_at) <= inputs.policy.watch();
     status.open_release().is_some()
+        || status.running_restart().is_some()
         || status.history.iter().any(|record| record.state == State::Succeeded && is_watched(record.ended_at))
 }
 
@@ -55,7 +56,7 @@ fn moved(time: Timestamp, by: SignedDuration) -> Timestamp {
 
 /// Shifts the times in the status. The time of first traffic is never shifted forward, because an alert that began just
 /// before the jump would then seem older than the release.
-fn shift(status: &mut RolloutStatus, by: SignedDuration) {
+pub(super) fn shift(status: &mut RolloutStatus, by: SignedDuration) {
     let mut times: Vec<&mut Timestamp> = Vec::new();
     // An alert can only fail the last release that succeeded, or a later one.
     let last_success = status.history.iter().rposition(|record| record.state == State::Succeeded);
@@ -65,6 +66,8 @@ fn shift(status: &mut RolloutStatus, by: SignedDuration) {
             times.extend(&mut record.first_traffic_at);
         }
     }
+    // A restart's `at` stays, because it is written into the pods.
+    times.extend(status.restart.as_mut().map(|restart| &mut restart.since));
     for cluster in &mut status.clusters {
         times.extend(cluster.template.as_mut().map(|source| &mut source.since));
         times.extend(cluster.evidence.iter_mut().flat_map(|evidence| [&mut evidence.since, &mut evidence.cursor]));
@@ -76,6 +79,7 @@ fn shift(status: &mut RolloutStatus, by: SignedDuration) {
             &mut release.wave_traffic_at,
             &mut progress.ticked_at,
             &mut progress.reached_at,
+            &mut progress.rate_limited_since,
             &mut progress.steady_since,
             &mut progress.check_at,
             &mut progress.checked_at,
@@ -90,6 +94,7 @@ fn shift(status: &mut RolloutStatus, by: SignedDuration) {
         if let Some(comparison) = &mut release.comparison {
             let optional = [&mut comparison.judged_at, &mut comparison.read_at, &mut comparison.step_since];
             times.extend(optional.into_iter().flatten());
+            times.extend(comparison.spells.values_mut().flat_map(|spells| &mut spells.latest));
         }
     }
     for time in times {

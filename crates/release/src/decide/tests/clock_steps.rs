@@ -61,3 +61,28 @@ fn an_alert_soon_after_a_success_rolls_it_back_across_a_step_of_the_clock() {
         assert_eq!(world.after(1).starts_with("v2+0 v2+0"), is_over, "step {step}, {is_measured}");
     });
 }
+
+#[test]
+fn a_step_of_the_clock_neither_ends_nor_extends_the_timeout_of_a_restart() {
+    for step in STEPS {
+        let mut world = World::adopted(json!({"rolloutTimeoutSeconds": 100}));
+        world.member("a").is_rolling = true;
+        world.give(Verb::Restart).run(5).step_clock(step, true);
+        assert_eq!(world.run(80).condition("RestartStopped"), None, "step {step}");
+        assert!(world.run(30).condition("RestartStopped").is_some(), "step {step}");
+    }
+}
+
+#[test]
+fn a_step_of_the_clock_moves_the_start_of_a_rate_limit_and_of_a_burst() {
+    let mut world = World::releasing(json!({}));
+    let now = world.until("v1+10").now;
+    let release = world.status.release.as_mut().unwrap();
+    release.progress.rate_limited_since = Some(now);
+    release.comparison.get_or_insert_default().spells.entry("errors".into()).or_default().latest = Some(now);
+    let step = SignedDuration::from_hours(7);
+    crate::decide::clock_steps::shift(&mut world.status, step);
+    let release = world.status.release.unwrap();
+    let times = [release.progress.rate_limited_since, release.comparison.unwrap().spells["errors"].latest];
+    assert_eq!(times, [Some(now + step); 2]);
+}
