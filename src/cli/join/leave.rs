@@ -1,6 +1,7 @@
 //! `leave`: takes a cluster out of its Fleets, and removes what `join` made. A failed run can be repeated.
 
 use anyhow::{Context, Result, anyhow, bail};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -30,7 +31,7 @@ use crate::{
     },
 };
 use tidegate_api::{
-    AttachedCluster, Fleet, Rollout,
+    ApplicationSpec, AttachedCluster, Fleet, Rollout,
     object::{Kind, Object, json::items},
     some_of,
 };
@@ -91,7 +92,7 @@ pub async fn run(options: &Options, connection: &Connection, format: Option<Form
         ),
         _ => {}
     }
-    check_deliveries(&store, &hub.namespace, options).await?;
+    check_deliveries(&store, &hub.namespace, &membership, options).await?;
     if options.settings.dry_run {
         let fleets = some_of(membership.fleets.iter().map(Object::name));
         let rollouts = Vec::from_iter(rollouts.iter().map(Snapshot::name));
@@ -191,12 +192,16 @@ fn has_held_change(rollout: &Snapshot, cluster: &str) -> bool {
 }
 
 /// Fails if leaving would make Flux uninstall something, unless the user has asked for that.
-async fn check_deliveries(store: &Store, namespace: &str, options: &Options) -> Result<()> {
+async fn check_deliveries(store: &Store, namespace: &str, membership: &Membership, options: &Options) -> Result<()> {
+    let may_stay = membership.stays && !options.prune;
+    let applications = if may_stay { store.list(Kind::Application, namespace).await? } else { Vec::new() };
+    let is_left = |sync: &&Object| !may_stay || may_come_through(sync, &membership.fleets, &applications);
     let mut pruned = Vec::new();
     for kind in delivery::SYNC_KINDS.into_iter().filter(|_| !options.prune) {
         let prunes = |one: &&Object| one["spec"]["suspend"] != true && one["spec"]["prune"] != false;
         let all = store.list(kind, namespace).await?;
-        let own = all.iter().filter(|one| delivery::cluster_of(one) == Some(&options.name)).filter(prunes);
+        let own =
+            all.iter().filter(|one| delivery::cluster_of(one) == Some(&options.name)).filter(prunes).filter(is_left);
         pruned.extend(own.map(|one| format!("{kind} {}", one.name())));
     }
     if pruned.is_empty() {
@@ -208,6 +213,19 @@ async fn check_deliveries(store: &Store, namespace: &str, options: &Options) -> 
         some_of(pruned),
         options.name
     )
+}
+
+/// Whether the Application or Fleet that made `sync` delivers through one of `fleets`. If in doubt, it does.
+fn may_come_through(sync: &Object, fleets: &[Object], applications: &[Object]) -> bool {
+    let is_one = |name: &str| fleets.iter().any(|fleet| fleet.name() == name);
+    let owner = match delivery::owner_of(sync) {
+        Some((Kind::Fleet, name)) => return is_one(name),
+        Some((_, name)) => applications.iter().find(|one| one.name() == name),
+        None => None,
+    };
+    owner.and_then(|owner| ApplicationSpec::deserialize(&owner["spec"]).ok()).is_none_or(|spec| {
+        spec.sync_policies.iter().filter_map(|policy| spec.destination_of(policy)).any(|to| is_one(&to.fleet))
+    })
 }
 
 fn without(fleet: &Object, cluster: &str) -> Object {
@@ -338,4 +356,32 @@ async fn other_user(hub: &Hub, member: &Store, uid: &str, objects: &[Object]) ->
     let all = workloads::list(&member.client, "").await?;
     let held = all.iter().find(|(_, live)| workload::eject::is_held(live));
     Ok(held.map(|(kind, live)| format!("{kind} {}/{} is still held", live.namespace(), live.name())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaving_one_fleet_uninstalls_only_what_may_come_through_it() {
+        let application = |name: &str, fleet: &str| {
+            let mut application = Object::new(Kind::Application, "web", name);
+            application.set(&["spec"], json!({"syncPolicies": [{"destination": {"fleet": fleet}}]}));
+            application
+        };
+        let (left, all) =
+            ([Object::new(Kind::Fleet, "web", "a")], [application("shop", "a"), application("cart", "b")]);
+        let cases = [
+            ("Application/shop", true),
+            ("Application/cart", false),
+            ("Application/gone", true),
+            ("Fleet/a", true),
+            ("Fleet/b", false),
+        ];
+        for (owner, expected) in cases {
+            let mut sync = Object::new(Kind::Kustomization, "web", "sync");
+            sync.annotate("tidegate.dev/delivered-for", Some(owner));
+            assert_eq!(may_come_through(&sync, &left, &all), expected, "{owner}");
+        }
+    }
 }
