@@ -309,8 +309,10 @@ impl Source {
 /// Returns `wanted`, shortened if it is too long, and with a suffix if it is in `taken`.
 pub fn unique_name(source: &mut Source, field: &str, wanted: &str, taken: &mut BTreeSet<String>) -> String {
     let mut name = name::bounded(wanted, "", name::LABEL);
-    if taken.contains(&name) {
-        name = name::bounded(wanted, &format!("-{}", taken.len() + 1), name::LABEL);
+    let mut number = taken.len();
+    while taken.contains(&name) {
+        number += 1;
+        name = name::bounded(wanted, &format!("-{number}"), name::LABEL);
     }
     if name != wanted {
         source.remark(
@@ -346,5 +348,17 @@ pub fn tidy(value: Value) -> Value {
         }
         Value::Array(list) if list.is_empty() => Value::Null,
         other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_numbered_name_is_not_one_that_is_taken() {
+        let (mut source, mut taken) = (Source::new(&serde_json::json!({}), "Flagger"), BTreeSet::new());
+        let names = ["a", "a-3", "a"].map(|wanted| unique_name(&mut source, "name", wanted, &mut taken));
+        assert_eq!(names, ["a", "a-3", "a-4"]);
     }
 }

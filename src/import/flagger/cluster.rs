@@ -45,7 +45,9 @@ pub async fn read(hub: &Hub, everywhere: bool) -> Result<Vec<Result<Document, St
 }
 
 fn references(canary: &Value) -> impl Iterator<Item = (&str, &str)> {
-    let all = items(&canary["spec"]["analysis"]["metrics"]).iter().map(|metric| &metric["templateRef"]);
+    let spec = &canary["spec"];
+    let analysis = if spec["analysis"].is_null() { &spec["canaryAnalysis"] } else { &spec["analysis"] };
+    let all = items(&analysis["metrics"]).iter().map(|metric| &metric["templateRef"]);
     all.map(|reference| (text(&reference["namespace"]), text(&reference["name"])))
 }
 
@@ -55,5 +57,18 @@ fn explain(failure: Failure) -> anyhow::Error {
             anyhow!("{address} does not serve the kind {kind}; choose a cluster that runs Flagger with --context")
         }
         failure => failure.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn templates_are_found_under_either_name_of_the_analysis() {
+        for field in ["analysis", "canaryAnalysis"] {
+            let canary = json!({"spec": {field: {"metrics": [{"templateRef": {"namespace": "a", "name": "b"}}]}}});
+            assert_eq!(Vec::from_iter(super::references(&canary)), [("a", "b")], "{field}");
+        }
     }
 }
