@@ -176,7 +176,8 @@ reasons! {
     WorkloadPaused => Hold(HoldKind::WorkloadPaused),
     /// `suspend` is true. Set it to false.
     Suspended => Hold(HoldKind::Suspended),
-    /// The release failed with `onFailure: pause`, or is forward-only. Run `abort` to end it, or `retry` or `resume` to start again.
+    /// The release failed with `onFailure: pause`, or is forward-only. Apply a fix, run `abort` to end it, or run
+    /// `retry` or `resume` to start again.
     Failed => Hold(HoldKind::Failed),
     /// A hook has not answered yet. After its `timeoutSeconds` that is a `HookError`.
     WaitingForHook => Hold(HoldKind::WaitingForHook),
@@ -420,7 +421,7 @@ reasons! {
     IngressMissing => Problem,
     /// The Ingress has a class whose controller doesn't follow ingress-nginx's canary annotations, such as F5's
     /// `nginx.org`, or with `alb` is not the AWS Load Balancer Controller, so it gets no canary. Correct its class, or
-    /// use another provider.
+    /// use another router.
     IngressIgnored => Problem,
     /// A DestinationRule for the Service applies only to some callers, so tidegate can't copy it. Adoption and new
     /// waves wait until you add the same rule for the `-primary` and `-canary` Services.
