@@ -35,11 +35,13 @@ impl Publisher {
         let (namespace, name) = (about.namespace(), about.name());
         let named = |kind: Kind| (about["kind"] == kind.name()).then_some(name);
         let (fleet, group) = (named(Kind::Fleet), named(Kind::RolloutGroup));
-        let (rollout, reason) = (fleet.or(group).is_none().then_some(name), note.reason.as_str());
+        let (rollout, application) = (named(Kind::Rollout), named(Kind::Application));
+        let cluster = fleet.or(group).or(rollout).or(application).is_none().then_some(name);
+        let reason = note.reason.as_str();
         if *warning {
-            tracing::warn!(namespace, fleet, group, rollout, reason, "{}", note.message);
+            tracing::warn!(namespace, fleet, group, rollout, application, cluster, reason, "{}", note.message);
         } else {
-            tracing::info!(namespace, fleet, group, rollout, reason, "{}", note.message);
+            tracing::info!(namespace, fleet, group, rollout, application, cluster, reason, "{}", note.message);
         }
         let now = Timestamp::now();
         let unique = name::bounded(name, &format!(".{:x}", now.as_nanosecond()), name::OBJECT);

@@ -73,7 +73,7 @@ fn leads_to(action: Action, status: &RolloutStatus) -> Option<String> {
         }
         Action::Retry => {
             let failed = status.open_release().filter(|release| release.cause.is_some());
-            let rejected = status.release.as_ref().filter(|_| status.clusters.iter().any(|one| one.rejected.is_some()));
+            let rejected = status.release.as_ref().filter(|_| status.has_rejected_change());
             let release = failed.or(rejected)?;
             Some(match &release.undo {
                 Some(undo) => subject(&undo.from, &[undo.subject()]),

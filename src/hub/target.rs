@@ -172,6 +172,7 @@ pub async fn next(hub: &Hub, last: &Snapshot) -> Update<Snapshot> {
 pub async fn next_group(hub: &Hub, last: &GroupSnapshot) -> Update<GroupSnapshot> {
     tokio::time::sleep(POLL).await;
     match GroupSnapshot::fetch(hub, last.name()).await {
+        Ok(group) if group.object["metadata"]["uid"] != last.object["metadata"]["uid"] => Update::Deleted,
         Ok(group) => Update::Seen(Box::new(group.checked(hub).await)),
         Err(error) if matches!(error.downcast_ref(), Some(Failure::Absent(_))) => Update::Deleted,
         Err(error) => Update::TransientError(error.to_string()),

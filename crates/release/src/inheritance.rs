@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use tidegate_api::{
-    ClusterStatus, Inheritance, Note, Opaque, RolloutSpec, RolloutStatus, State, TemplateCopy, expansion,
-};
+use tidegate_api::{ClusterStatus, Inheritance, Note, Opaque, RolloutSpec, RolloutStatus, TemplateCopy, expansion};
 
 /// A spec with its templates filled in.
 pub struct Expanded {
@@ -19,7 +17,7 @@ pub struct Expanded {
 }
 
 fn is_in_flight(status: &RolloutStatus) -> bool {
-    status.release.as_ref().is_some_and(|release| matches!(release.state, State::Open | State::RollingBack))
+    status.release.as_ref().is_some_and(|release| release.state.is_under_way())
 }
 
 /// The copies that are used in place of the live templates.

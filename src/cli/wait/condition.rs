@@ -39,7 +39,7 @@ pub struct WaitCondition {
 }
 
 pub fn first_release(at_start: &RolloutStatus) -> u32 {
-    let is_under_way = |release: &Release| matches!(release.state, State::Open | State::RollingBack);
+    let is_under_way = |release: &Release| release.state.is_under_way();
     let has_ended = !at_start.release.as_ref().is_some_and(is_under_way);
     at_start.release_number().saturating_add(has_ended.into())
 }

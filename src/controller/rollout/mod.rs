@@ -36,7 +36,7 @@ use sources::Sources;
 use templates::Templates;
 use tidegate_api::StoredStatus;
 use tidegate_api::{
-    Note, Phase, Reason, RolloutSpec, RolloutStatus, STATUS_FORMAT, State,
+    Note, Phase, Reason, RolloutSpec, RolloutStatus, STATUS_FORMAT,
     object::{Kind, Shared},
     state::{Assignment, ClusterReport, DesiredState},
 };
@@ -179,8 +179,7 @@ impl Reconciler for RolloutReconciler {
         expanded.record(&status, &mut plan.status);
         let origin = self.record_notifications(object, &spec, &sources, &status, &mut plan);
         plan.status.lease = Some(self.task.context.lease.clone());
-        let is_busy =
-            plan.status.release.as_ref().is_some_and(|one| matches!(one.state, State::Open | State::RollingBack));
+        let is_busy = plan.status.release.as_ref().is_some_and(|one| one.state.is_under_way());
         self.activity =
             (is_busy || plan.status.running_restart().is_some()).then(|| self.task.context.activity.clone());
 

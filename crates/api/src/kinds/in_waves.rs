@@ -77,13 +77,20 @@ impl ApplicationSpec {
                 // Each keeps its own bakes and approvals, and the group checks that the clusters agree.
                 _ => Vec::new(),
             };
-            let rollouts = vec![
-                GroupEntry { name: delivery_name(&name), after: Vec::new() },
-                GroupEntry { name: name.clone(), after: vec![delivery_name(&name)] },
-            ];
-            let arrival_seconds = Some(GROUP_ARRIVAL_SECONDS);
-            Some((name, RolloutGroupSpec { rollouts, waves, arrival_seconds, notifications: Vec::new() }))
+            let pair = RolloutGroupSpec::pair(&delivery_name(&name), &name, GROUP_ARRIVAL_SECONDS);
+            Some((name, RolloutGroupSpec { waves, ..pair }))
         })
+    }
+}
+
+impl RolloutGroupSpec {
+    /// The group of two Rollouts that one Application or Fleet changes together.
+    pub fn pair(first: &str, second: &str, arrival_seconds: u32) -> RolloutGroupSpec {
+        let rollouts = vec![
+            GroupEntry { name: first.into(), after: Vec::new() },
+            GroupEntry { name: second.into(), after: vec![first.into()] },
+        ];
+        RolloutGroupSpec { rollouts, arrival_seconds: Some(arrival_seconds), ..RolloutGroupSpec::default() }
     }
 }
 

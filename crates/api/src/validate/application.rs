@@ -220,8 +220,8 @@ pub fn fleet(namespace: &str, spec: &FleetSpec, extensions: &Extensions) -> Vec<
         found.not_acted_on("spec.plugin.flagger", &["config", "publicTestloader"].map(|key| (key, asked(key))));
     }
     for (index, _) in spec.clusters.iter().enumerate().filter(|(_, cluster)| cluster.kinds(namespace).is_empty()) {
-        let message = "is skipped; name an AttachedCluster, or a Cluster of Kurator or Cluster API, in the Fleet's \
-                       own namespace";
+        let message = "is skipped; name an AttachedCluster, a ClusterProfile, or a Cluster of Kurator or Cluster API, \
+                       in the Fleet's own namespace";
         found.add(Severity::NotActedOn, format!("spec.clusters[{index}]"), message);
     }
     found.0

@@ -26,7 +26,7 @@ pub fn begin(inputs: &Inputs, plan: &mut GroupPlan, removed: &[ReleasePart]) {
         (None, None) => return,
     };
     let state = status.release.as_ref().map(|release| release.state);
-    if !matches!(state, Some(State::Open | State::RollingBack)) {
+    if !state.is_some_and(State::is_under_way) {
         releases::start(inputs, status);
     }
     let Some(release) = &mut status.release else { return };

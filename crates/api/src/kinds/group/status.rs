@@ -219,7 +219,7 @@ impl GroupStatus {
 
     /// Whether a release is open or being rolled back, or some Rollout has yet to learn of its success.
     pub fn is_under_way(&self) -> bool {
-        self.release.as_ref().is_some_and(|release| matches!(release.state, State::Open | State::RollingBack))
+        self.release.as_ref().is_some_and(|release| release.state.is_under_way())
             || self.rollouts.iter().any(|rollout| rollout.directive.action == GroupAction::Succeed)
     }
 }

@@ -107,6 +107,13 @@ pub enum State {
     Superseded,
 }
 
+impl State {
+    /// Whether the release is open or is being rolled back.
+    pub fn is_under_way(self) -> bool {
+        matches!(self, State::Open | State::RollingBack)
+    }
+}
+
 /// What a wave is doing. `Between` means that none is running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Stage {

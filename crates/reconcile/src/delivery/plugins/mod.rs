@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Target, Wanted, pinning::InWaves};
 use tidegate_api::{
-    Chart, Destination, GroupEntry, Labels, Note, Opaque, Plugins, Reason, RolloutGroupSpec, RolloutSpec,
+    Chart, Destination, Labels, Note, Opaque, Plugins, Reason, RolloutGroupSpec, RolloutSpec,
     object::{Kind, Object, json::set, name},
 };
 
@@ -80,11 +80,8 @@ impl Component {
     /// The group that releases it after the component that it needs, if it needs one.
     pub fn group(&self, fleet: &str) -> Option<(String, RolloutGroupSpec)> {
         let first = rollout_name(fleet, self.after?);
-        let rollouts = vec![
-            GroupEntry { name: first.clone(), after: Vec::new() },
-            GroupEntry { name: rollout_name(fleet, self.name), after: vec![first.clone()] },
-        ];
-        Some((first, RolloutGroupSpec { rollouts, arrival_seconds: Some(GROUP_ARRIVAL_SECONDS), ..Default::default() }))
+        let group = RolloutGroupSpec::pair(&first, &rollout_name(fleet, self.name), GROUP_ARRIVAL_SECONDS);
+        Some((first, group))
     }
 
     /// Its HelmRepositories, and its HelmRelease for each of `targets`.
