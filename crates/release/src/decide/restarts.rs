@@ -1,7 +1,11 @@
 //! Restarts the serving pods wave by wave, at the revision that they run. There is no canary and no analysis: a wave
 //! is done when its new pods are ready.
 
-use super::{inputs::Inputs, plan::Plan, time::after};
+use super::{
+    inputs::Inputs,
+    plan::Plan,
+    time::{after, watched_since},
+};
 use tidegate_api::{ClusterStatus, Note, Reason, Restart, RestartState, RolloutStatus, some_of};
 
 pub fn start(inputs: &Inputs, plan: &mut Plan, by: String) {
@@ -59,7 +63,7 @@ pub fn advance(inputs: &Inputs, plan: &mut Plan) {
     }
 
     // Time in which no controller ran doesn't count.
-    let deadline = after(since.max(inputs.observation.leading_since), inputs.policy.timeout());
+    let deadline = after(watched_since(since, inputs.observation.leading_since, inputs.now), inputs.policy.timeout());
     match why {
         Some(why) if inputs.now >= deadline => stop(plan, &format!("rolloutTimeoutSeconds passed in {why}")),
         Some(_) => plan.wake_at(deadline),

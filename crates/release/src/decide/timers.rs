@@ -7,7 +7,7 @@ use super::{
     comparing, hooks,
     inputs::Inputs,
     plan::Plan,
-    time::{after, millis},
+    time::{after, millis, watched_since},
 };
 use tidegate_api::{Reason, Release, RolloutStatus, Stage, State};
 
@@ -31,9 +31,7 @@ fn is_waiting(inputs: &Inputs, release: &Release) -> bool {
 pub fn advance(inputs: &Inputs, status: &mut RolloutStatus) -> bool {
     let Some(release) = status.release.as_mut().filter(|release| release.state == State::Open) else { return false };
     let Some(ticked_at) = release.progress.ticked_at else { return false };
-    // If the clock has been set back, the controller seems to have started in the future.
-    let leading_since = Some(inputs.observation.leading_since).filter(|&since| since <= inputs.now);
-    let watched = inputs.now.duration_since(leading_since.map_or(ticked_at, |since| since.max(ticked_at)));
+    let watched = inputs.now.duration_since(watched_since(ticked_at, inputs.observation.leading_since, inputs.now));
     // A longer gap means that the process was frozen, or could not reach the hub.
     let credible = watched <= inputs.heartbeat() * 2 + SignedDuration::from_secs(5);
     let spent = if credible { millis(watched).max(0) } else { 0 };

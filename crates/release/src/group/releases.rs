@@ -1,7 +1,10 @@
 //! Opens a group's release, takes its Rollouts' changes into it, and ends it when all have passed.
 
 use super::{Directives, GroupPlan, Inputs, order};
-use crate::decide::{messages, time::after};
+use crate::decide::{
+    messages,
+    time::{after, watched_since},
+};
 use tidegate_api::{
     Directive, GroupAction, GroupRelease, GroupStatus, Note, Reason, ReleasePart, RolloutStatus, State, Verb, some_of,
 };
@@ -108,8 +111,8 @@ pub fn is_due_for_retry(group: &GroupStatus, release: &GroupRelease, name: &str,
 fn follow_arrivals(inputs: &Inputs, plan: &mut GroupPlan) {
     let Some(release) = plan.status.open_release() else { return };
     // A change that was made while no controller ran is seen only now.
-    let leading_since = Some(inputs.observation.leading_since).filter(|&since| since <= inputs.now);
-    let end = after(leading_since.map_or(release.opened_at, |at| at.max(release.opened_at)), inputs.spec.arrival());
+    let end =
+        after(watched_since(release.opened_at, inputs.observation.leading_since, inputs.now), inputs.spec.arrival());
     let is_cleared = inputs.is_cleared(Reason::WaitingForRollouts, release, "");
     let is_awaited = |name: &&String| {
         let Some(member) = inputs.observation.members.get(*name).filter(|_| !is_cleared) else { return false };
