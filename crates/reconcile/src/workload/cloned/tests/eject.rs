@@ -90,8 +90,7 @@ fn a_service_that_was_edited_for_the_rejected_revision_still_reaches_the_pods() 
     assert_eq!(world.get(Kind::Service, "shop")["spec"]["ports"][0]["targetPort"], 8080);
 }
 
-#[test]
-fn a_config_map_that_was_rejected_is_neither_used_nor_overwritten() {
+fn with_rejected_config_map() -> World {
     let mut world = World::new();
     world.cluster.create(Kind::ConfigMap, "settings", json!({"data": {"size": "good"}}));
     let reference = json!([{"configMapRef": {"name": "settings"}}]);
@@ -100,6 +99,12 @@ fn a_config_map_that_was_rejected_is_neither_used_nor_overwritten() {
     world.cluster.edit(Kind::ConfigMap, "settings", |live| live.set(&["data", "size"], "bad"));
     world.run();
     world.command(Verb::Abort);
+    world
+}
+
+#[test]
+fn a_config_map_that_was_rejected_is_neither_used_nor_overwritten() {
+    let mut world = with_rejected_config_map();
     world.expect_ejected("");
     let mut live = Object::clone(&world.get(Kind::Deployment, "shop"));
     let used = text(&container(&mut live)["envFrom"][0]["configMapRef"]["name"]).to_owned();
@@ -124,14 +129,7 @@ fn an_optional_config_map_whose_creation_was_rejected_stays_absent() {
 
 #[test]
 fn it_is_refused_while_only_the_rejected_content_of_a_config_map_is_left() {
-    let mut world = World::new();
-    world.cluster.create(Kind::ConfigMap, "settings", json!({"data": {"size": "good"}}));
-    let reference = json!([{"configMapRef": {"name": "settings"}}]);
-    world.cluster.edit(Kind::Deployment, "shop", |live| container(live)["envFrom"] = reference);
-    let mut world = world.adopted();
-    world.cluster.edit(Kind::ConfigMap, "settings", |live| live.set(&["data", "size"], "bad"));
-    world.run();
-    world.command(Verb::Abort);
+    let mut world = with_rejected_config_map();
     for copy in world.cluster.all(Kind::ConfigMap).iter().filter(|one| one.is_ours()) {
         world.cluster.delete(Kind::ConfigMap, copy.name());
     }
