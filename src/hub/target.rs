@@ -123,7 +123,7 @@ impl Target {
     fn choose(&self, names: Vec<String>) -> Result<String> {
         let (own, all) = (&self.name, some_of(&names));
         match (&self.policy, names.as_slice()) {
-            (_, []) => bail!("Application {own} has no rollout; add a `rollout` block to a sync policy"),
+            (_, []) => bail!("Application {own} has no rollout; add `rollout` or `inWaves` to a sync policy"),
             (None, [only]) => Ok(only.clone()),
             (None, _) => bail!("Application {own} has several rollouts; pass --policy with one of {all}"),
             (Some(policy), _) if names.contains(policy) => Ok(policy.clone()),

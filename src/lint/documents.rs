@@ -48,7 +48,7 @@ impl Document {
 
     /// The fields that it sets more than once.
     pub fn repeated(&self) -> Vec<String> {
-        self.origin.iter().flat_map(|(_, node)| node.repeated("")).collect()
+        self.origin.iter().flat_map(|(_, node)| node.repeated()).collect()
     }
 }
 

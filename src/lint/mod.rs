@@ -235,6 +235,24 @@ spec:
     }
 
     #[test]
+    fn a_plugin_or_waves_that_would_quietly_stay_off_get_a_warning() {
+        let fleet = "apiVersion: fleet.kurator.dev/v1alpha1\nkind: Fleet\nmetadata: {name: prod}\nspec:";
+        let application = "apiVersion: apps.kurator.dev/v1alpha1\nkind: Application\nmetadata: {name: shop}\nspec:";
+        let cases = [
+            (fleet, "{plugin: {grafana: }}", "spec.plugin.grafana has no value"),
+            (fleet, "{plugin: {metric: {thanos: }}}", "spec.plugin.metric.thanos has no value"),
+            (fleet, "{plugin: {metrics: {}}}", "did you mean metric?"),
+            (fleet, "{plugin: {metric: {}, inWaves: {rolloutTimeoutSeconds: 60}}}", "before Helm's timeout"),
+            (application, "{syncPolicies: [{inWaves: }]}", "spec.syncPolicies[0].inWaves has no value"),
+        ];
+        for (head, spec, expected) in cases {
+            let found = lint(&format!("{head} {spec}\n")).concat();
+            assert!(found.contains(expected), "{spec}: {found}");
+        }
+        assert_eq!(lint(&format!("{fleet} {{plugin: {{metric: {{}}}}}}\n")), [""; 0]);
+    }
+
+    #[test]
     fn each_mistake_is_reported_once_at_its_line() {
         assert_eq!(lint(ROLLOUT), [""; 0]);
         let policy = |line: &str| format!("  rolloutPolicy:\n    {line}\n");

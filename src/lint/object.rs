@@ -68,8 +68,9 @@ impl Manifest<'_> {
             }
             found.push(finding);
         }
-        found.extend(self.node.repeated("").iter().map(|field| invalid(field, "is set twice; remove one")));
+        found.extend(self.node.repeated().iter().map(|field| invalid(field, "is set twice; remove one")));
         found.extend(self.names());
+        found.extend(self.dropped_switches());
         match self.meaning(claims) {
             // A template's body is checked twice, as written and as filled in.
             Ok(more) => found.extend(Vec::from_iter(more.into_iter().filter(|one| !is_known(&found, &misspelt, one)))),
@@ -78,6 +79,17 @@ impl Manifest<'_> {
             Err(_) => {}
         }
         found
+    }
+
+    /// These fields turn something on just by being there, but the API server drops a field that has no value.
+    fn dropped_switches(&self) -> Vec<Finding> {
+        let is_switch = |field: &String| {
+            matches!(&**field, "spec.plugin.metric" | "spec.plugin.metric.thanos" | "spec.plugin.grafana")
+                || (field.starts_with("spec.syncPolicies[") && field.ends_with("].inWaves"))
+        };
+        let message = "has no value, so it is dropped; write `{}` to turn it on, or check the indentation";
+        let dropped = self.node.without_value().into_iter().filter(is_switch);
+        dropped.map(|field| Finding { severity: Severity::Advice, field, message: message.into() }).collect()
     }
 
     fn names(&self) -> Vec<Finding> {

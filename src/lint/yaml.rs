@@ -101,19 +101,29 @@ impl Node {
     }
 
     /// The paths of the keys that a map has more than once.
-    pub fn repeated(&self, at: &str) -> Vec<String> {
+    pub fn repeated(&self) -> Vec<String> {
+        self.paths("", |_, is_repeated| is_repeated)
+    }
+
+    /// The paths of the keys that have no value.
+    pub fn without_value(&self) -> Vec<String> {
+        self.paths("", |node, _| matches!(node.body, Body::Scalar(Value::Null)))
+    }
+
+    /// The paths of the keys that `pick` chooses, by their value and by whether their map has had them before.
+    fn paths(&self, at: &str, pick: fn(&Node, bool) -> bool) -> Vec<String> {
         if let Body::List(items) = &self.body {
             return items
                 .iter()
                 .enumerate()
-                .flat_map(|(index, item)| item.repeated(&format!("{at}[{index}]")))
+                .flat_map(|(index, item)| item.paths(&format!("{at}[{index}]"), pick))
                 .collect();
         }
         let (mut seen, mut found) = (HashSet::new(), Vec::new());
         for entry in self.entries() {
             let path = join(at, &entry.key);
-            found.extend(entry.node.repeated(&path));
-            found.extend((!seen.insert(&entry.key)).then_some(path));
+            found.extend(entry.node.paths(&path, pick));
+            found.extend(pick(&entry.node, !seen.insert(&entry.key)).then_some(path));
         }
         found
     }
@@ -317,7 +327,7 @@ mod tests {
         let node = &documents("a: &a\r\n  p: 1\r\n  q.r: 2\r\nb:\r\n  <<: [*a]\r\n  p: 3 # own\r\n  s:\r\n")[0];
         assert_eq!(node.value()["b"], json!({"p": 3, "q.r": 2}));
         assert_eq!(["b.p", "b.q.r", "b.absent[0]"].map(|path| node.line_of(path)), [6, 3, 4]);
-        assert!(node.repeated("").is_empty());
+        assert!(node.repeated().is_empty());
     }
 
     #[test]

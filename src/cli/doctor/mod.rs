@@ -176,7 +176,7 @@ async fn targets(options: &Options, hub: &Hub, documents: &[Value]) -> Result<Ve
         return match all.is_empty() {
             true if names.is_empty() => {
                 bail!(NothingToCheck(format!(
-                    "Application {name} has no rollout; add a `rollout` block to a sync policy"
+                    "Application {name} has no rollout; add `rollout` or `inWaves` to a sync policy"
                 )))
             }
             true => bail!("Application {name} has no such rollout; pass --policy with one of {names}"),
