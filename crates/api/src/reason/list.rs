@@ -159,7 +159,8 @@ reasons! {
     /// or run `promote`.
     VersionSkew => Hold(HoldKind::VersionSkew),
     /// An earlier wave has not passed: its clusters are cordoned, or were deselected, abandoned, lost their workload or
-    /// ran no pod. Give it a cluster, or run `promote`.
+    /// ran no pod. A delivery or an upgrade also holds if an empty wave would send it to all clusters at once. Give the
+    /// wave a cluster, or run `promote`.
     WaveLost => Hold(HoldKind::WaveLost),
     /// A check that this release has to pass was removed from the policy. Put it back, or run `promote`.
     CheckRemoved => Hold(HoldKind::CheckRemoved),
@@ -227,6 +228,9 @@ reasons! {
     /// A PodDisruptionBudget allows no eviction, so an upgrade could not drain its pods' nodes. Change the budget, add
     /// pods, or run `promote`.
     DrainBlocked => Hold(HoldKind::ClusterWarning),
+    /// Flux can no longer fetch the chart that a cluster runs, so a rollback would fail. Put that version back in the
+    /// repository, or run `promote`.
+    BaselineUnavailable => Hold(HoldKind::ClusterWarning),
 
     /// A metric was out of its range. The release fails when that has happened `checkFailedTimes` times in one cluster,
     /// or if the metric is failing at the timeout. Fix the change, or fix the metric and run `retry`.
@@ -246,8 +250,8 @@ reasons! {
     /// A cluster would refuse the change, for example by an admission policy or a quota. The message says why. Fix the
     /// change, or remove the cause and run `retry`.
     PreflightFailed => Failure,
-    /// Flux could not build or install the new revision, or its health checks or Helm tests failed. Push a fix, or run
-    /// `retry`.
+    /// Flux could not build or install the new revision, its health checks or Helm tests failed, or it has no objects.
+    /// Push a fix, or run `retry`.
     RevisionFailed => Failure,
     /// At the timeout, the weights had never held for a whole check interval. Look for something else that rewrites
     /// the routes, then `retry`.
@@ -507,8 +511,12 @@ reasons! {
     /// A mutating webhook or policy puts back a field that tidegate writes. Make it leave that field alone. Until then
     /// the write is repeated every 5 minutes, or every 30 seconds if it moves traffic.
     UndoneByAdmission => Warning,
-    /// A primary has no ready pod. Find out why its pods fail. Release a fix, or run `undo`.
+    /// A primary has no ready pod, or Flux reports that a delivery has failed or is not installed yet. Find out why.
+    /// Release a fix, or run `undo`.
     PrimaryUnavailable => Warning,
+    /// A wave's `clusterSelector` gives it no cluster, so releases skip it, with its bake and its approval. Correct the
+    /// selector or the clusters' labels.
+    WaveEmpty => Warning,
     /// A cluster's agent withdrew the canary, because the hub stopped renewing its Lease there. The step starts again
     /// in the whole wave. Find out why the controller, the hub or the network between them was down.
     FailSafe => Warning,

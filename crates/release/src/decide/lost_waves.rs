@@ -1,4 +1,4 @@
-//! Waves that lost their clusters. Such a wave has not passed, so the waves after it wait.
+//! Waves with no cluster. One that lost its clusters has not passed, so the waves after it wait.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,9 @@ use super::{
     holds,
     inputs::Inputs,
     plan::{Hold, Plan},
+    waves,
 };
-use tidegate_api::{ClusterState, ClusterStatus, Reason, Release, RolloutStatus};
+use tidegate_api::{ClusterState, ClusterStatus, Note, Reason, Release, RolloutStatus, Wave, WorkloadKind, some_of};
 
 /// The cluster is promoted, and ran at least one pod with the change. A workload that is updated in place has no canary
 /// pods, so at 0 replicas it has tested nothing.
@@ -61,13 +62,46 @@ pub fn cordoned(status: &RolloutStatus) -> BTreeMap<String, String> {
     waves
 }
 
+/// The waves that have a selector and no cluster. With a single cluster, all waves but one must be empty.
+fn empty(waves: &[Wave], clusters: &[ClusterStatus]) -> Vec<String> {
+    if clusters.len() < 2 || clusters.iter().any(|cluster| cluster.wave.is_empty()) {
+        return Vec::new();
+    }
+    let selecting = waves::all(waves).into_iter().filter(|(_, wave)| wave.cluster_selector.is_some());
+    selecting.map(|(name, _)| name).filter(|name| clusters.iter().all(|cluster| cluster.wave != *name)).collect()
+}
+
+/// The condition for waves that select no cluster.
+pub fn note(inputs: &Inputs, status: &RolloutStatus) -> Option<Note> {
+    inputs.observation.selection.as_ref()?;
+    let names = some_of(empty(&inputs.policy.waves, &status.clusters));
+    let message = format!("no cluster is in wave {names}; check its clusterSelector, and the clusters' labels");
+    (!names.is_empty()).then(|| Note::new(Reason::WaveEmpty, message))
+}
+
+/// Whether skipping the empty `wave` would change every cluster at once, with no canary to limit the harm.
+fn is_only_protection(inputs: &Inputs, release: &Release, wave: &str, clusters: &[ClusterStatus]) -> bool {
+    inputs.observation.workload_kind.is_some_and(|kind| WorkloadKind::ON_HUB.contains(&kind))
+        && clusters.chunk_by(|one, next| one.wave == next.wave).count() == 1
+        && empty(&waves::of(inputs.policy, release), clusters).iter().any(|name| name == wave)
+}
+
 /// The hold for a wave that has no cluster left to run it. `cordoned` is the result of [`cordoned`].
-pub fn hold(inputs: &Inputs, release: &Release, wave: &str, cordoned: &BTreeMap<String, String>) -> Option<Hold> {
+pub fn hold(
+    inputs: &Inputs,
+    release: &Release,
+    wave: &str,
+    clusters: &[ClusterStatus],
+    cordoned: &BTreeMap<String, String>,
+) -> Option<Hold> {
     let why = match cordoned.get(wave) {
         _ if holds::is_cleared(release, Reason::WaveLost, wave) => return None,
         Some(cluster) => format!("{cluster} is cordoned; run {}", inputs.command_for("uncordon", cluster)),
         None if release.lost_waves.iter().any(|lost| lost == wave) => {
             "its clusters left or ran no pod; give it a cluster".into()
+        }
+        None if is_only_protection(inputs, release, wave, clusters) => {
+            "its clusterSelector matches no cluster, and the next wave has them all; correct the selector".into()
         }
         None => return None,
     };

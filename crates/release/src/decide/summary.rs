@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{cordons, inputs::Inputs, messages, outcome, plan::Plan, restarts};
+use super::{cordons, inputs::Inputs, lost_waves, messages, outcome, plan::Plan, restarts};
 use tidegate_api::{
     Category, ClusterState, ClusterStatus, Note, Phase, Reason, Release, RolloutStatus, Stage, State, WaitsFor,
     conditions, some_of,
@@ -50,7 +50,12 @@ pub fn write(inputs: &Inputs, status: &mut RolloutStatus) {
     let mut wanted = standard_conditions(is_finished, &headline, stalled, trouble);
 
     // Every other reason gets a condition of its own.
-    let others = [messages::deferred_edits(status), cordons::note(&status.clusters), restarts::note(status)];
+    let others = [
+        messages::deferred_edits(status),
+        cordons::note(&status.clusters),
+        restarts::note(status),
+        lost_waves::note(inputs, status),
+    ];
     for note in notes.all().chain(&inputs.observation.not_acted_on).chain(others.iter().flatten()) {
         if wanted.iter().all(|(kind, ..)| *kind != note.reason.as_str()) {
             wanted.push((note.reason.as_str(), true, note.clone()));

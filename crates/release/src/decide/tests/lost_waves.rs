@@ -1,5 +1,5 @@
 use super::*;
-use tidegate_api::PodCount;
+use tidegate_api::{PodCount, WorkloadKind};
 
 fn piloted() -> World {
     World::releasing(json!({"waves": [wave("pilot", "a", json!({"bakeSeconds": 30}))], "arrivalSeconds": 20}))
@@ -56,4 +56,23 @@ fn a_wave_that_ran_no_pod_has_not_passed() {
     world.member("a").extra =
         ObservedState { stopped: true, pods: Some(PodCount::default()), ..ObservedState::default() };
     assert_eq!(world.after(LONG), "v2+0 v1+0 Paused WaveLost");
+}
+
+#[test]
+fn a_pilot_that_selects_nothing_is_reported_and_holds_a_workload_that_has_no_canary() {
+    let waves = |site| json!({"waves": [wave("pilot", site, json!({"bakeSeconds": 30})), {"name": "rest"}]});
+    let released = |kind| {
+        let mut world = World::adopted(waves("typo"));
+        world.seen.workload_kind = Some(kind);
+        expect_words(world.run(1).condition("WaveEmpty").unwrap(), &["wave pilot;"]);
+        world.apply("v2").run(LONG);
+        world
+    };
+    assert_eq!(released(WorkloadKind::Deployment).after(1), "v2+0 v2+0 Succeeded");
+
+    let mut world = released(WorkloadKind::Kustomization);
+    assert_eq!(world.after(1), "v1+0 v1+0 Paused WaveLost");
+    assert_eq!(world.clone().give(Verb::Promote).after(LONG), "v2+0 v2+0 Succeeded");
+    world.edit(waves("a")).until("v1+10 v1+0");
+    assert_eq!((&*world.after(LONG), world.condition("WaveEmpty")), ("v2+0 v2+0 Succeeded", None));
 }

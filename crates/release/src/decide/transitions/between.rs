@@ -56,7 +56,8 @@ fn start_next_wave(inputs: &Inputs, plan: &mut Plan) -> Transition {
         let is_ready = |cluster: &ClusterStatus| cluster.wave == name && is_waiting_for_wave(inputs, cluster);
         let has_ready_cluster = clusters.iter().any(is_ready);
         if arrival.is_none() && !has_ready_cluster {
-            lost = lost.or_else(|| Some((name.clone(), lost_waves::hold(inputs, release, &name, &cordoned)?)));
+            lost =
+                lost.or_else(|| Some((name.clone(), lost_waves::hold(inputs, release, &name, clusters, &cordoned)?)));
             continue;
         }
         let (current, arrival) = match lost {
