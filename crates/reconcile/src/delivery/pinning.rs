@@ -39,8 +39,11 @@ pub const OWN_FIELDS: &str = "tidegate.dev/own-fields";
 /// On a sync: the revision that it returns to if the wave that is testing another one stops.
 pub const PRIMARY: &str = "tidegate.dev/primary";
 
+/// On a Kustomization that is testing a revision: its primary had applied some objects.
+pub const HAD_OBJECTS: &str = "tidegate.dev/had-objects";
+
 /// What a Rollout records on a sync that it has adopted.
-pub const RECORD: [&str; 6] = [context::OWNER, PRIMARY, BASELINE, REJECTED, EPOCH, LEFT];
+pub const RECORD: [&str; 7] = [context::OWNER, PRIMARY, BASELINE, REJECTED, EPOCH, LEFT, HAD_OBJECTS];
 
 /// The part of its owner that a pinned source or a HelmChart is for.
 const PART: &str = "revision";

@@ -145,8 +145,8 @@ impl Revision {
         spec
     }
 
-    /// The version in the form of an image, such as `shop@3f9c2a71b0de` or `ingress-nginx:4.11.2`. Rejections, `requires`
-    /// and messages then treat it as they treat a workload's image.
+    /// The version in the form of an image, such as `shop@3f9c2a71b0de` or `ingress-nginx:4.11.2`. Rejections,
+    /// `requires` and messages then treat it as they treat a workload's image.
     pub fn image(&self) -> String {
         let Content { url, version, spec } = &self.content;
         let last_segment = |path: &'_ str| path.trim_end_matches('/').rsplit('/').next().unwrap_or("").to_owned();

@@ -10,7 +10,7 @@ use crate::{
     context::{CacheResult, LEFT, Outcome, Purpose, REVISION, Write},
     delivery::{
         SOURCE_KINDS,
-        pinning::{self, LATEST, LATEST_VERSION, OWN_FIELDS, RECORD, RELEASED_BY},
+        pinning::{self, HAD_OBJECTS, LATEST, LATEST_VERSION, OWN_FIELDS, RECORD, RELEASED_BY},
         progress::{self, DeliveryState},
         revision::{OwnFields, Revision, source_name},
     },
@@ -19,7 +19,7 @@ use tidegate_api::{
     Change, Message, Note, Reason,
     object::{
         Kind, Object, Shared,
-        json::{digest, text},
+        json::{digest, items, text},
     },
     state::{ChangedFields, SourceWorkload},
 };
@@ -75,13 +75,19 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
         return Ok(());
     };
     let mut wanted = pinned(ctx, &sync, Some(&target.revision));
+    let is_primary = desired.primary.as_deref() == Some(hash);
     wanted.unannotate(LEFT);
+    let had_objects = has_objects(&sync) || sync.annotation(HAD_OBJECTS).is_some();
+    wanted.annotate(HAD_OBJECTS, (had_objects && !is_primary).then_some("true"));
     wake_helm_release(ctx, &mut wanted);
     if !write(ctx, &sync, wanted, out) {
         return Ok(());
     }
     let is_applied = report_flux(ctx, &sync, &target, out);
-    let is_primary = desired.primary.as_deref() == Some(hash);
+    if is_primary {
+        out.observed.warnings.extend(unavailable(&sync, is_applied, out.observed.failure.as_ref()));
+        out.observed.warnings.extend(chart_of(ctx, &sync).and_then(|chart| lost_chart(&chart)));
+    }
     out.observed.adopted = true;
     out.observed.share = desired.share;
     out.observed.routed = is_applied;
@@ -92,6 +98,36 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
         out.observed.preflight = is_ready_to_release(ctx, hash, out)?.then_some(Ok(()));
     }
     Ok(())
+}
+
+fn has_objects(sync: &Object) -> bool {
+    !items(&sync["status"]["inventory"]["entries"]).is_empty()
+}
+
+/// The warning for a sync whose primary revision has failed, or which has never been ready with any revision.
+fn unavailable(sync: &Object, is_applied: bool, failure: Option<&Note>) -> Option<Note> {
+    let status = &sync["status"];
+    let was_installed = status["lastAppliedRevision"].is_string()
+        || items(&status["history"]).iter().any(|one| matches!(text(&one["status"]), "deployed" | "superseded"));
+    let message = match failure {
+        Some(failure) => failure.message.clone(),
+        None if is_applied || was_installed => return None,
+        None => format!("Flux has not finished installing {} {}", text(&sync["kind"]), sync.name()),
+    };
+    Some(Note::new(Reason::PrimaryUnavailable, message))
+}
+
+/// The HelmChart that Flux has made for a HelmRelease.
+fn chart_of(ctx: &HubContext, release: &Object) -> Option<Shared> {
+    let name = release["status"]["helmChart"].as_str()?.rsplit('/').next()?;
+    ctx.get(Kind::HelmChart, name).ok().flatten()
+}
+
+/// Flux keeps one version of a chart for each HelmRelease, so a rollback fetches the earlier one again.
+fn lost_chart(chart: &Object) -> Option<Note> {
+    let ready = chart.condition("Ready");
+    let message = format!("a rollback would fail, as Flux can't fetch the chart that has passed: {}", ready.message());
+    (ready.is_false() && progress::is_current(chart)).then(|| Note::new(Reason::BaselineUnavailable, message))
 }
 
 fn find(ctx: &HubContext) -> CacheResult<Option<Shared>> {
@@ -136,9 +172,8 @@ fn pinned(ctx: &HubContext, sync: &Object, revision: Option<&Revision>) -> Objec
 /// Asks Flux to look at a HelmRelease that waits for a chart which is ready by now. Flux notices by itself only if the
 /// chart has a new version, so a rollback of values would wait for its next retry.
 fn wake_helm_release(ctx: &HubContext, release: &mut Object) {
-    let name = text(&release["status"]["helmChart"]).rsplit('/').next().unwrap_or("");
     if release.condition("Ready").reason() == "SourceNotReady"
-        && let Ok(Some(chart)) = ctx.get(Kind::HelmChart, name)
+        && let Some(chart) = chart_of(ctx, release)
         && progress::has_applied(&chart)
     {
         release.annotate("reconcile.fluxcd.io/requestedAt", Some(format!("chart generation {}", chart.generation())));
@@ -238,6 +273,15 @@ fn report_flux(ctx: &HubContext, sync: &Object, target: &Stored, out: &mut Outco
         let message = Message::new(format!("{name} is suspended"), "resume it, or cordon the cluster");
         out.problem(Note::new(Reason::DeliveryFailed, message));
     }
+    // Flux prunes everything for a path that has no manifests, and calls that ready.
+    if is_applied && sync.annotation(HAD_OBJECTS).is_some() && !has_objects(sync) {
+        let message = Message::new(
+            format!("{name} has no objects in this revision"),
+            "check its path, or remove the sync policy if you mean to uninstall it",
+        );
+        out.observed.failure = Some(Note::new(Reason::RevisionFailed, message));
+        return false;
+    }
     if is_applied {
         return true;
     }
@@ -254,8 +298,8 @@ fn report_flux(ctx: &HubContext, sync: &Object, target: &Stored, out: &mut Outco
     false
 }
 
-/// Whether Flux's last attempt was with the target's source. Just after its spec has changed, a HelmRelease can be ready
-/// with the chart that it had before.
+/// Whether Flux's last attempt was with the target's source. Just after its spec has changed, a HelmRelease can be
+/// ready with the chart that it had before.
 fn has_attempted(sync: &Object, target: &Stored) -> bool {
     let (status, version) = (&sync["status"], &target.revision.version().name);
     let attempted = text(&status["lastAttemptedRevision"]);

@@ -381,3 +381,68 @@ fn a_chart_from_an_oci_repository_is_applied_only_once_flux_has_tried_its_digest
         assert_eq!(world.reconcile(&canary).routed, is_applied, "{attempted}");
     }
 }
+
+#[test]
+fn a_revision_that_prunes_everything_fails_unless_the_baseline_had_nothing_either() {
+    let empty = |world: &mut World| {
+        world.hub.edit(Kind::Kustomization, EU, &["status", "inventory"], json!({"entries": []}));
+    };
+    for baseline_is_empty in [false, true] {
+        let mut world = World::git();
+        let baseline = world.adopt();
+        let canary = testing(&baseline, &world.push("b1"), 100);
+        if baseline_is_empty {
+            empty(&mut world);
+        }
+        world.reconcile(&canary);
+        world.settle();
+        empty(&mut world);
+        let seen = world.reconcile(&canary);
+        assert_eq!((seen.routed, seen.failure.is_none()), (baseline_is_empty, baseline_is_empty));
+
+        world.reconcile(&idle(&baseline));
+        world.settle();
+        assert!(world.reconcile(&idle(&baseline)).rolled);
+    }
+}
+
+#[test]
+fn a_delivery_is_unavailable_until_it_is_first_installed_and_whenever_its_own_revision_fails() {
+    let cases = [
+        ("Unknown", "Progressing", false, Some("has not finished installing")),
+        ("False", "HealthCheckFailed", false, Some("HealthCheckFailed")),
+        ("False", "HealthCheckFailed", true, Some("HealthCheckFailed")),
+        ("False", "ReconciliationFailed", true, None),
+        ("True", "Succeeded", true, None),
+    ];
+    for (ready, reason, was_installed, expected) in cases {
+        let mut world = World::git();
+        let baseline = world.adopt();
+        world.hub.edit(Kind::Kustomization, EU, &["status", "conditions"], json!([condition("Ready", ready, reason)]));
+        if !was_installed {
+            world.hub.edit(Kind::Kustomization, EU, &["status", "lastAppliedRevision"], Value::Null);
+        }
+        let warnings = world.reconcile(&idle(&baseline)).warnings;
+        match expected {
+            Some(words) => expect_note(warnings.first(), Reason::PrimaryUnavailable, words),
+            None => assert_eq!(warnings, [], "{reason}"),
+        }
+    }
+}
+
+#[test]
+fn a_wave_is_warned_if_the_chart_that_runs_has_left_its_repository() {
+    let mut world = World::helm();
+    let baseline = world.adopt();
+    // The wave starts after the dry run, which is then no longer asked for.
+    let waiting = idle(&baseline);
+    world.hub.edit(Kind::HelmRelease, EU, &["status", "helmChart"], "shop/own".into());
+    let mut chart = Object::new(Kind::HelmChart, "shop", "own");
+    chart.set(&["status", "conditions"], json!([condition("Ready", "True", "ChartPullSucceeded")]));
+    world.hub.objects.push(chart.0);
+    assert_eq!(world.reconcile(&waiting).warnings, []);
+
+    let lost = json!([condition("Ready", "False", "InvalidChartReference")]);
+    world.hub.edit(Kind::HelmChart, "own", &["status", "conditions"], lost);
+    expect_note(world.reconcile(&waiting).warnings.first(), Reason::BaselineUnavailable, "InvalidChartReference");
+}
