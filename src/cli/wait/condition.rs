@@ -65,12 +65,17 @@ impl WaitCondition {
             .filter(|one| one.holds() && cause.is_none_or(|cause| cause.reason != one.reason));
         let stopped =
             rollout.status.restart.as_ref().filter(|_| self.follows_restart).and_then(|one| one.failure.as_ref());
+        let unavailable = counted(&rollout.status).filter(|one| one.state != ClusterState::Skipped).find_map(|one| {
+            let warning = one.warnings.iter().find(|warning| warning.reason == Reason::PrimaryUnavailable)?;
+            Some(format!("{}: {}", one.name, warning.message))
+        });
         match (state, &rollout.no_controller) {
             // A change may have arrived that the status doesn't show.
             (WaitState::Succeeded(_) | WaitState::Waiting(_), Some(why)) => WaitState::Waiting(why.clone()),
             // The controller may be unable to read the change, as when a ConfigMap is missing.
             (WaitState::Succeeded(_), _) if let Some(stalled) = stalled => WaitState::Stalled(stalled.message.clone()),
             (WaitState::Succeeded(_), _) if let Some(failure) = stopped => WaitState::Failed(failure.clone()),
+            (WaitState::Succeeded(_), _) if let Some(why) = unavailable => WaitState::Waiting(why),
             (WaitState::Succeeded(message), _) if self.require_all && !left_out.is_empty() => {
                 WaitState::Failed(format!("--require-all is set, and the change has not reached {left_out}; {message}"))
             }
@@ -229,6 +234,12 @@ fn by_revision(revision: &Revision, status: &RolloutStatus, first_release: u32) 
         return WaitState::Failed(format!("revision {name} was superseded in {} before it was released", cluster.name));
     }
     if arrived.is_empty() && having(&[Arrival::Attempted]).is_empty() {
+        let pinned = Vec::from_iter(counted(status).filter(|cluster| revision.is_pinned_in(cluster)));
+        let is_idle = !release.is_some_and(|release| release.state.is_under_way());
+        if !pinned.is_empty() && pinned.len() == counted(status).count() {
+            let runs = format!("revision {name} runs in {}", some_of(pinned.iter().map(|one| &one.name)));
+            return if is_idle { WaitState::Succeeded(runs) } else { WaitState::Waiting(message.clone()) };
+        }
         let sources = "by Flux's status or the annotation tidegate.dev/source-revision";
         return WaitState::Waiting(format!("no cluster has revision {name} yet, {sources}"));
     }

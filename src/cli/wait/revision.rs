@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::hub::snapshot::Snapshot;
 use tidegate_api::{
-    ClusterStatus,
+    ClusterStatus, WorkloadKind,
     object::json::{condition, items, text},
 };
 
@@ -32,15 +32,23 @@ pub struct Revision {
     seen: BTreeMap<String, (Arrival, Option<String>)>,
     /// Whether an arrival was learnt from Flux, which may be ahead of what the controller has seen in the cluster.
     pub is_from_flux: bool,
+    /// Whether the Rollout releases a delivery, whose image is then its chart's version or its commit.
+    is_of_delivery: bool,
 }
 
 impl Revision {
     pub fn new(name: &str) -> Revision {
-        Revision { name: name.into(), seen: BTreeMap::new(), is_from_flux: false }
+        Revision { name: name.into(), seen: BTreeMap::new(), is_from_flux: false, is_of_delivery: false }
     }
 
     pub fn arrival(&self, cluster: &ClusterStatus) -> Arrival {
         self.seen.get(&cluster.name).map(|(arrival, _)| *arrival).unwrap_or_default()
+    }
+
+    /// Whether the cluster's delivery is pinned to this revision, as it can be while its source has moved on.
+    pub fn is_pinned_in(&self, cluster: &ClusterStatus) -> bool {
+        let mut versions = cluster.images.iter().filter_map(|image| image.rsplit(['@', ':']).next());
+        self.is_of_delivery && versions.any(|version| self.is(version))
     }
 
     /// Changes whenever the revision reaches another cluster.
@@ -50,6 +58,8 @@ impl Revision {
 
     /// `application` is the Rollout's Application, or null.
     pub fn observe(&mut self, rollout: &Snapshot, application: &Value) {
+        let kind = text(&rollout.object["spec"]["workload"]["kind"]);
+        self.is_of_delivery = WorkloadKind::ON_HUB.iter().any(|one| one.kind().name() == kind);
         for cluster in &rollout.status.clusters {
             let is_annotated = cluster.source_revision.as_deref().is_some_and(|found| self.is(found));
             let now = if is_annotated { Arrival::Applied } else { self.by_flux(rollout, &cluster.name, application) };
@@ -86,11 +96,14 @@ impl Revision {
     }
 
     /// Whether `found`, such as `main@sha1:3f9c2a7…`, is this revision. A branch's name is not enough, as every commit
-    /// on the branch has it.
+    /// on the branch has it. A version is, as in `1.2.3@sha256:…` or `1.2.3+3f9c2a7`.
     fn is(&self, found: &str) -> bool {
         let [wanted, digest] = [&*self.name, found].map(|text| text.rsplit(':').next().unwrap_or(text));
         let is_hex = |text: &str| text.len() >= SHORTEST && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_version = self.name.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit())
+            && self.name.matches('.').count() >= 2;
         self.name == found
+            || (is_version && found.split(['@', '+']).next() == Some(&self.name))
             || (is_hex(wanted) && is_hex(digest) && (digest.starts_with(wanted) || wanted.starts_with(digest)))
     }
 }
@@ -107,6 +120,8 @@ mod tests {
         let names = ["3f9c2a7", "3f9c2a71b0de", found, "3f9c2a", "3f9c2a8", "main"];
         assert_eq!(names.map(|name| Revision::new(name).is(found)), [true, true, true, false, false, false]);
         assert!(Revision::new("1.2.3").is("1.2.3") && !Revision::new("1.2.3").is("1.2.30"));
+        assert!(["1.2.3@sha256:3f9c", "1.2.3+3f9c"].iter().all(|found| Revision::new("1.2.3").is(found)));
+        assert!(!Revision::new("1.x").is("1.x@sha1:3f9c") && !Revision::new("1.2.3").is("1.2.3-rc.1+3f9c"));
     }
 
     #[test]

@@ -232,3 +232,42 @@ fn a_change_that_cannot_be_read_or_still_has_an_undone_part_is_no_success() {
     edited["clusters"][0]["template"]["since"] = "2030-01-02T00:00:00Z".into();
     [None, Some("shop:v1")].into_iter().for_each(|image| check(image, 3, &Snapshot::example(edited.clone()), "Failed"));
 }
+
+#[track_caller]
+fn expect_of_revision(name: &str, rollout: &Snapshot, expected: &str) {
+    let mut revision = Revision::new(name);
+    revision.observe(rollout, &Value::Null);
+    expect(&WaitCondition { revision: Some(revision), ..WaitCondition::default() }, rollout, expected);
+}
+
+#[test]
+fn nothing_succeeds_while_a_primary_is_unavailable() {
+    let mut status = revisions(status(&[], &[("Idle", "shop:v2")]), "a", "a", false);
+    status["clusters"][0]["sourceRevision"] = "new".into();
+    for (reason, expected) in [("Contested", "Succeeded"), ("PrimaryUnavailable", "Waiting")] {
+        status["clusters"][0]["warnings"] = json!([{"reason": reason, "message": ""}]);
+        let rollout = Snapshot::example(status.clone());
+        check(Some("shop:v2"), 1, &rollout, expected);
+        expect_of_revision("new", &rollout, expected);
+    }
+}
+
+#[test]
+fn the_revision_that_a_delivery_was_pinned_back_to_runs() {
+    let cases = [
+        ("Kustomization", "shop@3f9c2a71b0de", "3f9c2a7", "RolledBack", "Succeeded"),
+        ("Kustomization", "shop@3f9c2a71b0de", "3f9c2a7", "RollingBack", "Waiting"),
+        ("HelmRelease", "shop:1.0.0", "1.0.0", "RolledBack", "Succeeded"),
+        ("HelmRelease", "shop:1.0.0", "1.2.0", "RolledBack", "Waiting"),
+        ("HelmRelease", "shop:1.0.0", "1.1.0", "RolledBack", "Failed"),
+        // An image's tag says nothing about the configuration of that commit.
+        ("Deployment", "shop:3f9c2a7", "3f9c2a7", "RolledBack", "Waiting"),
+    ];
+    for (kind, image, name, state, expected) in cases {
+        let mut status = revisions(status(&[configuration(2, state)], &[("Idle", image)]), "b", "a", true);
+        status["clusters"][0]["sourceRevision"] = "1.1.0".into();
+        let mut rollout = Snapshot::example(status);
+        rollout.object["spec"]["workload"] = json!({"kind": kind, "name": "shop"});
+        expect_of_revision(name, &rollout, expected);
+    }
+}
