@@ -126,7 +126,11 @@ impl Manifest<'_> {
                 let spec: RolloutSpec = self.spec()?;
                 (validate::rollout("spec", &spec.block, &EXTENSIONS), vec![("spec".into(), name.into(), spec)])
             }
-            "Fleet" => (validate::fleet(self.namespace(), &self.spec::<FleetSpec>()?, &EXTENSIONS), Vec::new()),
+            "Fleet" => {
+                let spec: FleetSpec = self.spec()?;
+                let found = validate::fleet(self.namespace(), &spec, &EXTENSIONS);
+                (Vec::from_iter(misspelt_plugins(&spec).chain(found)), Vec::new())
+            }
             "RolloutGroup" => {
                 return Ok(groups::check(self.value, &self.spec()?, self.named, |one| self.namespace_of(one).into()));
             }
@@ -176,6 +180,15 @@ impl Manifest<'_> {
         let own = object["metadata"]["namespace"].as_str();
         own.filter(|own| !own.is_empty()).unwrap_or(self.default_namespace)
     }
+}
+
+/// The schema accepts any plugin, so it finds no typo in the name of one.
+fn misspelt_plugins(spec: &FleetSpec) -> impl Iterator<Item = Finding> {
+    spec.plugin.iter().flat_map(|plugins| plugins.others.keys()).filter_map(|name| {
+        let meant = schema::nearest(name, ["metric", "grafana", "policy", "inWaves", "serviceAccountName"])?;
+        let message = format!("is not a known field; did you mean {meant}?").into();
+        Some(Finding { severity: Severity::Advice, field: format!("spec.plugin.{name}"), message })
+    })
 }
 
 /// Whether `finding` has been reported. A field that is misspelt is not reported as missing as well.

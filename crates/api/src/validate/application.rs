@@ -14,7 +14,6 @@ use crate::{
         Kind,
         json::{items, text},
     },
-    schema::nearest,
 };
 
 /// Checks an Application called `name`, with its rollout blocks.
@@ -204,15 +203,6 @@ pub fn fleet(namespace: &str, spec: &FleetSpec, extensions: &Extensions) -> Vec<
     let mut found = Findings::default();
     if let Some(plugins) = &spec.plugin {
         found.not_acted_on("spec.plugin", &Vec::from_iter(plugins.others.keys().map(|name| (name.as_str(), true))));
-        for name in plugins.others.keys() {
-            if let Some(meant) = nearest(name, ["metric", "grafana", "policy", "inWaves", "serviceAccountName"]) {
-                found.add(
-                    Severity::Advice,
-                    format!("spec.plugin.{name}"),
-                    format!("is no plugin; did you mean {meant}?"),
-                );
-            }
-        }
         if plugins.waves().rollout_timeout_seconds.is_some_and(|seconds| seconds <= 300) {
             let message = "ends before Helm's timeout, so a slow upgrade fails; raise it above 300, or 900 for Kyverno";
             found.add(Severity::Advice, "spec.plugin.inWaves.rolloutTimeoutSeconds".into(), message);
