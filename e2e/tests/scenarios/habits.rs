@@ -18,7 +18,9 @@ async fn primary_pods(stage: &Stage) -> Result<Vec<String>> {
 async fn expect_restart(stage: &Stage, command: &str, size: u64) -> Result<()> {
     let before = primary_pods(stage).await?;
     kubectl(stage, command).await?;
+    let restarted_at = jiff::Timestamp::now().as_second();
     eventually("the primary's pods to be replaced", PATIENCE, || async {
+        ensure!(jiff::Timestamp::now().as_second() > restarted_at, "kubectl refuses another restart in this second");
         ensure!(primary_pods(stage).await?.iter().all(|pod| !before.contains(pod)), "an old pod is left");
         Ok(())
     })
