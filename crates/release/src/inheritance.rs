@@ -16,14 +16,10 @@ pub struct Expanded {
     pub inherited: Option<Inheritance>,
 }
 
-fn is_in_flight(status: &RolloutStatus) -> bool {
-    status.release.as_ref().is_some_and(|release| release.state.is_under_way())
-}
-
 /// The copies that are used in place of the live templates.
 pub fn kept_copies(status: &RolloutStatus) -> &[TemplateCopy] {
     match &status.inherited {
-        Some(inherited) if is_in_flight(status) => &inherited.copies,
+        Some(inherited) if status.has_release_under_way() => &inherited.copies,
         _ => &[],
     }
 }
@@ -52,7 +48,7 @@ impl Expanded {
     /// are then left as they are, unless there is a release to roll back or a workload to hand back.
     pub fn may_act(&self, status: &RolloutStatus) -> bool {
         let has_policy = self.fault.is_none() || self.inherited.is_some();
-        has_policy || is_in_flight(status) || status.clusters.iter().any(ClusterStatus::is_leaving)
+        has_policy || status.has_release_under_way() || status.clusters.iter().any(ClusterStatus::is_leaving)
     }
 
     /// Adds what was inherited to the status that is about to be saved.
@@ -60,7 +56,7 @@ impl Expanded {
         after.inherited.clone_from(&self.inherited);
         // A release that supersedes another takes the templates as they are now. Its first wave needs a dry run in the
         // members, so it can't start before the next reconcile has read them.
-        if is_in_flight(before)
+        if before.has_release_under_way()
             && after.release_number() != before.release_number()
             && let Some(inherited) = &mut after.inherited
         {

@@ -2,7 +2,9 @@
 
 use super::revision::{Arrival, Revision};
 use crate::hub::snapshot::Snapshot;
-use tidegate_api::{ClusterState, ClusterStatus, Reason, Release, RolloutStatus, State, repository, some_of};
+use tidegate_api::{
+    ClusterState, ClusterStatus, Reason, Release, RolloutStatus, State, WorkloadKind, repository, some_of,
+};
 
 #[derive(Debug)]
 pub enum WaitState {
@@ -39,8 +41,7 @@ pub struct WaitCondition {
 }
 
 pub fn first_release(at_start: &RolloutStatus) -> u32 {
-    let is_under_way = |release: &Release| release.state.is_under_way();
-    let has_ended = !at_start.release.as_ref().is_some_and(is_under_way);
+    let has_ended = !at_start.has_release_under_way();
     at_start.release_number().saturating_add(has_ended.into())
 }
 
@@ -105,7 +106,7 @@ impl WaitCondition {
         if counted(status).next().is_none() && status.clusters.iter().any(ClusterStatus::is_cordoned) {
             return WaitState::Waiting("every cluster is cordoned, so nothing is released".into());
         }
-        let of_revision = self.revision.as_ref().map(|revision| by_revision(revision, status, self.first_release));
+        let of_revision = self.revision.as_ref().map(|revision| by_revision(revision, rollout, self.first_release));
         match (of_revision, &self.image) {
             (None | Some(WaitState::Succeeded(_)), Some(image)) => self.by_image(image, status),
             (Some(state), _) => state,
@@ -219,7 +220,8 @@ fn unreleased(status: &RolloutStatus) -> Option<WaitState> {
         .then(|| WaitState::Waiting(format!("a change is not released yet in {names}; {}", status.message)))
 }
 
-fn by_revision(revision: &Revision, status: &RolloutStatus, first_release: u32) -> WaitState {
+fn by_revision(revision: &Revision, rollout: &Snapshot, first_release: u32) -> WaitState {
+    let status = &rollout.status;
     let (name, message) = (&revision.name, &status.message);
     let having =
         |wanted: &[Arrival]| Vec::from_iter(counted(status).filter(|one| wanted.contains(&revision.arrival(one))));
@@ -235,10 +237,15 @@ fn by_revision(revision: &Revision, status: &RolloutStatus, first_release: u32) 
     }
     if arrived.is_empty() && having(&[Arrival::Attempted]).is_empty() {
         let pinned = Vec::from_iter(counted(status).filter(|cluster| revision.is_pinned_in(cluster)));
-        let is_idle = !release.is_some_and(|release| release.state.is_under_way());
-        if !pinned.is_empty() && pinned.len() == counted(status).count() {
+        // The image of a delivery is its commit or its chart's version. A pod's image says nothing about either.
+        let is_delivery = rollout.workload_kind().is_some_and(|kind| WorkloadKind::ON_HUB.contains(&kind));
+        if is_delivery && !pinned.is_empty() && pinned.len() == counted(status).count() {
             let runs = format!("revision {name} runs in {}", some_of(pinned.iter().map(|one| &one.name)));
-            return if is_idle { WaitState::Succeeded(runs) } else { WaitState::Waiting(message.clone()) };
+            return if status.has_release_under_way() {
+                WaitState::Waiting(message.clone())
+            } else {
+                WaitState::Succeeded(runs)
+            };
         }
         let sources = "by Flux's status or the annotation tidegate.dev/source-revision";
         return WaitState::Waiting(format!("no cluster has revision {name} yet, {sources}"));

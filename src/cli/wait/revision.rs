@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::hub::snapshot::Snapshot;
 use tidegate_api::{
-    ClusterStatus, WorkloadKind,
+    ClusterStatus,
     object::json::{condition, items, text},
 };
 
@@ -32,13 +32,11 @@ pub struct Revision {
     seen: BTreeMap<String, (Arrival, Option<String>)>,
     /// Whether an arrival was learnt from Flux, which may be ahead of what the controller has seen in the cluster.
     pub is_from_flux: bool,
-    /// Whether the Rollout releases a delivery, whose image is then its chart's version or its commit.
-    is_of_delivery: bool,
 }
 
 impl Revision {
     pub fn new(name: &str) -> Revision {
-        Revision { name: name.into(), seen: BTreeMap::new(), is_from_flux: false, is_of_delivery: false }
+        Revision { name: name.into(), seen: BTreeMap::new(), is_from_flux: false }
     }
 
     pub fn arrival(&self, cluster: &ClusterStatus) -> Arrival {
@@ -48,7 +46,7 @@ impl Revision {
     /// Whether the cluster's delivery is pinned to this revision, as it can be while its source has moved on.
     pub fn is_pinned_in(&self, cluster: &ClusterStatus) -> bool {
         let mut versions = cluster.images.iter().filter_map(|image| image.rsplit(['@', ':']).next());
-        self.is_of_delivery && versions.any(|version| self.is(version))
+        versions.any(|version| self.is(version))
     }
 
     /// Changes whenever the revision reaches another cluster.
@@ -58,8 +56,6 @@ impl Revision {
 
     /// `application` is the Rollout's Application, or null.
     pub fn observe(&mut self, rollout: &Snapshot, application: &Value) {
-        let kind = text(&rollout.object["spec"]["workload"]["kind"]);
-        self.is_of_delivery = WorkloadKind::ON_HUB.iter().any(|one| one.kind().name() == kind);
         for cluster in &rollout.status.clusters {
             let is_annotated = cluster.source_revision.as_deref().is_some_and(|found| self.is(found));
             let now = if is_annotated { Arrival::Applied } else { self.by_flux(rollout, &cluster.name, application) };

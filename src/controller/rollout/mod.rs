@@ -179,7 +179,7 @@ impl Reconciler for RolloutReconciler {
         expanded.record(&status, &mut plan.status);
         let origin = self.record_notifications(object, &spec, &sources, &status, &mut plan);
         plan.status.lease = Some(self.task.context.lease.clone());
-        let is_busy = plan.status.release.as_ref().is_some_and(|one| one.state.is_under_way());
+        let is_busy = plan.status.has_release_under_way();
         self.activity =
             (is_busy || plan.status.running_restart().is_some()).then(|| self.task.context.activity.clone());
 

@@ -120,6 +120,11 @@ impl RolloutStatus {
         self.release.as_ref().filter(|release| release.state == State::Open)
     }
 
+    /// Whether a release is open or is being rolled back.
+    pub fn has_release_under_way(&self) -> bool {
+        self.release.as_ref().is_some_and(|release| release.state.is_under_way())
+    }
+
     /// The record of a release that has ended, while the history has it.
     pub fn record(&self, number: u32) -> Option<&Record> {
         self.history.iter().find(|record| record.number == number)

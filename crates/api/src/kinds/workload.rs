@@ -30,6 +30,11 @@ impl WorkloadKind {
     /// Those that are on the hub, with one object for each member.
     pub const ON_HUB: &[WorkloadKind] = &[Self::Kustomization, Self::HelmRelease, Self::Cluster];
 
+    /// Whether a change can run on a part of a cluster first. If not, only the waves limit its reach.
+    pub fn has_canary(self) -> bool {
+        !Self::ON_HUB.contains(&self)
+    }
+
     pub const fn kind(self) -> Kind {
         match self {
             WorkloadKind::Deployment => Kind::Deployment,

@@ -1,12 +1,14 @@
 //! Interprets the status of a Flux object, and copies it into the status of an Application.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use tidegate_api::{
     Note, Opaque, Reason,
     object::{
         Kind, Object,
-        json::{condition, set, text},
+        json::{condition, items, set, text},
     },
     one_line,
 };
@@ -54,6 +56,11 @@ fn is_repeating(live: &Object) -> bool {
 /// Whether a sync has successfully applied its current spec.
 pub fn has_applied(live: &Object) -> bool {
     (live.condition("Ready").is_true() && is_current(live)) || is_repeating(live)
+}
+
+/// The objects that a sync has applied.
+pub fn inventory(sync: &Object) -> BTreeSet<&str> {
+    items(&sync["status"]["inventory"]["entries"]).iter().map(|entry| text(&entry["id"])).collect()
 }
 
 pub fn is_suspended(live: &Object) -> bool {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{
     Item, PART, Plan, Request, SOURCE_KINDS, SYNC_KINDS, Wanted, cluster_of,
     confirmation::{Decision, MARK, Removal},
-    progress::{self, DeliveryState, Progress},
+    progress::{self, DeliveryState, Progress, inventory},
     render::{SUSPENDED, WRITTEN},
 };
 use crate::context::{Purpose, Write};
@@ -273,10 +273,6 @@ fn disposal(
         }
         None => Disposal::Prune,
     }
-}
-
-fn inventory(sync: &Object) -> BTreeSet<&str> {
-    items(&sync["status"]["inventory"]["entries"]).iter().map(|entry| text(&entry["id"])).collect()
 }
 
 /// Whether two specs put the same objects in the same place.

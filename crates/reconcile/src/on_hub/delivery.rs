@@ -11,7 +11,7 @@ use crate::{
     delivery::{
         SOURCE_KINDS,
         pinning::{self, HAD_OBJECTS, LATEST, LATEST_VERSION, OWN_FIELDS, RECORD, RELEASED_BY},
-        progress::{self, DeliveryState},
+        progress::{self, DeliveryState, inventory},
         revision::{OwnFields, Revision, source_name},
     },
 };
@@ -77,7 +77,7 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
     let mut wanted = pinned(ctx, &sync, Some(&target.revision));
     let is_primary = desired.primary.as_deref() == Some(hash);
     wanted.unannotate(LEFT);
-    let had_objects = has_objects(&sync) || sync.annotation(HAD_OBJECTS).is_some();
+    let had_objects = sync.annotation(HAD_OBJECTS).is_some() || !inventory(&sync).is_empty();
     wanted.annotate(HAD_OBJECTS, (had_objects && !is_primary).then_some("true"));
     wake_helm_release(ctx, &mut wanted);
     if !write(ctx, &sync, wanted, out) {
@@ -98,10 +98,6 @@ pub fn plan(ctx: &HubContext, out: &mut Outcome) -> CacheResult<()> {
         out.observed.preflight = is_ready_to_release(ctx, hash, out)?.then_some(Ok(()));
     }
     Ok(())
-}
-
-fn has_objects(sync: &Object) -> bool {
-    !items(&sync["status"]["inventory"]["entries"]).is_empty()
 }
 
 /// The warning for a sync whose primary revision has failed, or which has never been ready with any revision.
@@ -274,7 +270,7 @@ fn report_flux(ctx: &HubContext, sync: &Object, target: &Stored, out: &mut Outco
         out.problem(Note::new(Reason::DeliveryFailed, message));
     }
     // Flux prunes everything for a path that has no manifests, and calls that ready.
-    if is_applied && sync.annotation(HAD_OBJECTS).is_some() && !has_objects(sync) {
+    if is_applied && sync.annotation(HAD_OBJECTS).is_some() && inventory(sync).is_empty() {
         let message = Message::new(
             format!("{name} has no objects in this revision"),
             "check its path, or remove the sync policy if you mean to uninstall it",

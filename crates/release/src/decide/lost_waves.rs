@@ -8,7 +8,7 @@ use super::{
     plan::{Hold, Plan},
     waves,
 };
-use tidegate_api::{ClusterState, ClusterStatus, Note, Reason, Release, RolloutStatus, Wave, WorkloadKind, some_of};
+use tidegate_api::{ClusterState, ClusterStatus, Note, Reason, Release, RolloutStatus, Wave, some_of};
 
 /// The cluster is promoted, and ran at least one pod with the change. A workload that is updated in place has no canary
 /// pods, so at 0 replicas it has tested nothing.
@@ -81,7 +81,7 @@ pub fn note(inputs: &Inputs, status: &RolloutStatus) -> Option<Note> {
 
 /// Whether skipping the empty `wave` would change every cluster at once, with no canary to limit the harm.
 fn is_only_protection(inputs: &Inputs, release: &Release, wave: &str, clusters: &[ClusterStatus]) -> bool {
-    inputs.observation.workload_kind.is_some_and(|kind| WorkloadKind::ON_HUB.contains(&kind))
+    inputs.observation.workload_kind.is_some_and(|kind| !kind.has_canary())
         && clusters.chunk_by(|one, next| one.wave == next.wave).count() == 1
         && empty(&waves::of(inputs.policy, release), clusters).iter().any(|name| name == wave)
 }

@@ -267,7 +267,8 @@ fn the_revision_that_a_delivery_was_pinned_back_to_runs() {
         let mut status = revisions(status(&[configuration(2, state)], &[("Idle", image)]), "b", "a", true);
         status["clusters"][0]["sourceRevision"] = "1.1.0".into();
         let mut rollout = Snapshot::example(status);
-        rollout.object["spec"]["workload"] = json!({"kind": kind, "name": "shop"});
+        let workload = json!({"kind": kind, "name": "shop"});
+        rollout.object["spec"] = json!({"trafficRoutingProvider": "none", "workload": workload, "rolloutPolicy": {}});
         expect_of_revision(name, &rollout, expected);
     }
 }
