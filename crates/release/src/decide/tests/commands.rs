@@ -66,6 +66,20 @@ fn abort_rolls_back_at_once_whatever_the_release_waits_for() {
 }
 
 #[test]
+fn abort_wins_a_tie_with_promote_full_while_the_canary_has_traffic() {
+    let mut world = World::releasing(manual_steps());
+    let annotation = |verb: Verb, command: Command| {
+        (verb.annotation(), json!(Command { id: verb.name().into(), release: 1, ..command }).to_string())
+    };
+    let both = [annotation(Verb::Promote, full()), annotation(Verb::Abort, Command::default())];
+    world.until("v1+20 v1+20").restart().seen.commands = Command::stored(&both.into());
+    assert_eq!(world.after(LONG), "v1+0 v1+0 RolledBack Aborted");
+    let answers = Vec::from_iter(world.status.commands.iter().map(|answer| (answer.verb, answer.accepted)));
+    assert_eq!(answers, [(Verb::Abort, true), (Verb::Promote, false)]);
+    assert!(world.members.values().all(|member| member.primaries == ["v1"]));
+}
+
+#[test]
 fn a_pause_keeps_the_weight_while_checks_go_on() {
     let endings: [(Act, &str); 3] = [
         (|world| _ = world.give(Verb::Resume), "v2+0 v2+0 Succeeded"),

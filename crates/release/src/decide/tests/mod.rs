@@ -11,6 +11,7 @@ mod edits;
 mod fail_safe;
 mod forward_only;
 mod groups;
+mod joining;
 mod lost_members;
 mod lost_waves;
 mod outcomes;

@@ -3,13 +3,16 @@
 mod agent;
 mod alb;
 mod argo;
+mod autoscalers;
 mod cluster;
+mod config_maps;
 mod eject;
 mod kubectl;
 mod other_writers;
 mod recovery;
 mod rejections;
 mod related_objects;
+mod shared_service;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
