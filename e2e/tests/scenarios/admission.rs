@@ -57,11 +57,24 @@ fn policy(stage: &Stage, constraints: Value, expression: &str, action: &str) -> 
         .map(|(kind, spec)| object(VERSION, kind, &stage.namespace, json!({"spec": spec})))
 }
 
+fn client_for(member: &Cluster) -> Result<reqwest::Client> {
+    let authority = reqwest::Certificate::from_pem(member.kubeconfig().ca.as_bytes())?;
+    Ok(reqwest::Client::builder().no_proxy().tls_certs_only([authority]).timeout(PATIENCE).build()?)
+}
+
 /// What the cluster says to a new pod with no labels, if it refuses it.
 async fn refusal(stage: &Stage, member: &Cluster, image: &str) -> Result<Option<String>> {
+    refusal_through(&client_for(member)?, stage, member, image).await
+}
+
+/// Likewise, for a caller that asks often and so keeps its connection.
+async fn refusal_through(
+    client: &reqwest::Client,
+    stage: &Stage,
+    member: &Cluster,
+    image: &str,
+) -> Result<Option<String>> {
     let path = format!("{}/api/v1/namespaces/{}/pods?dryRun=All", member.kubeconfig().server, stage.namespace);
-    let authority = reqwest::Certificate::from_pem(member.kubeconfig().ca.as_bytes())?;
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([authority]).timeout(PATIENCE).build()?;
     let answer =
         client.post(path).bearer_auth(&member.kubeconfig().token).json(&pod("new", image, json!({}))).send().await?;
     let (is_admitted, body) = (answer.status().is_success(), answer.text().await?);
@@ -156,8 +169,9 @@ async fn a_policy_that_enforces_already_never_lapses() -> Result<()> {
     stage.apply(stage.hub(), &[merged(rollout.clone(), json!({"spec": {"destination": null}}))]).await?;
     until_condition(&stage, "Stalled", &["no namespace confines", "--allow-cross-namespace"]).await?;
 
+    let client = client_for(eu)?;
     let watch = async {
-        while refusal(&stage, eu, latest).await?.is_some() {
+        while refusal_through(&client, &stage, eu, latest).await?.is_some() {
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;
         }
         anyhow::bail!("a pod that breaks the policy was admitted")

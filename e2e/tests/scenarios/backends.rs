@@ -84,9 +84,13 @@ async fn graphite_cloud_watch_and_datadog_judge_a_release_and_a_rate_limit_only_
         reported(metric("cloudwatch", &of_aws, &json!([sum("errors"), sum("requests")]).to_string())),
         metric("datadog", &of_datadog, "avg:errors{site:{{ cluster }}}"),
     ]);
+    // A round makes a dozen calls to servers in Python, and the release stays open for a minute or more.
+    let policy = |metrics: Value| {
+        merged(merged(endless_bake(), with_metrics(metrics)), json!({"trafficAnalysis": {"checkIntervalSeconds": 4}}))
+    };
     let traffic = serving(&stage, &workload(V1)).await?;
     let _controller = stage.controller(&[]).await?;
-    stage.apply(stage.hub(), &[application(merged(endless_bake(), with_metrics(metrics.clone())))]).await?;
+    stage.apply(stage.hub(), &[application(policy(metrics.clone()))]).await?;
     let is_refused =
         |status: &Value| expect_words(text(&condition(status, "Stalled")["message"]), &["Datadog", "403"]).is_ok();
     stage.until_status("the keys to be refused before any release", is_refused).await?;
@@ -94,7 +98,7 @@ async fn graphite_cloud_watch_and_datadog_judge_a_release_and_a_rate_limit_only_
     // An edit has the queries tried again at once.
     datadog_status.store(429, Relaxed);
     metrics[6]["intervalSeconds"] = 21.into();
-    set_policy(&stage, merged(endless_bake(), with_metrics(metrics))).await?;
+    set_policy(&stage, policy(metrics)).await?;
     stage.until_phase(0, "Ready").await?;
     stage.set_image(V2).await?;
 
