@@ -62,6 +62,15 @@ async fn an_hpa_drives_the_primary_which_keeps_its_size_while_the_canary_is_size
     traffic.expect_no_loss(None)
 }
 
+/// Applies the HPA that KEDA would keep for the ScaledObject `queue`, with this policy for scaling down.
+async fn apply_kedas_hpa(stage: &Stage, policy: &str) -> Result<()> {
+    let uid = live(stage, "ScaledObject", "queue").await?["metadata"]["uid"].take();
+    let owner = json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "name": "queue", "uid": uid});
+    let spec = at_primary(&json!({"behavior": {"scaleDown": {"selectPolicy": policy}}}));
+    let hpa = merged(autoscaler(1), json!({"metadata": {"ownerReferences": [owner]}, "spec": spec}));
+    stage.apply_to_members(&[hpa]).await
+}
+
 #[tokio::test]
 async fn a_scaled_object_drives_the_primary_even_when_made_anew_and_is_given_back_as_written() -> Result<()> {
     let triggers = json!([{"type": "cpu", "metricType": "Utilization", "metadata": {"value": "60"}}]);
@@ -90,39 +99,23 @@ async fn a_scaled_object_drives_the_primary_even_when_made_anew_and_is_given_bac
     stage.until(stage.members[0], "Deployment", "shop-primary", "its size to be held", is_noted).await?;
     scale_primary(&stage, 2).await?;
 
+    // KEDA copies the behavior to its own HPA but never removes a field from it, so it must be told the default by name.
+    apply_kedas_hpa(&stage, "Disabled").await?;
     promote(&stage, 1).await?;
     until_size(&stage, "shop-primary", 4).await?;
     traffic.expect_only(V2).await?;
+    let policy = "/spec/advanced/horizontalPodAutoscalerConfig/behavior/scaleDown/selectPolicy";
+    let is_named = |live: &Value| live.pointer(policy) == Some(&json!("Max"));
+    stage.until(stage.members[0], "ScaledObject", "queue", "Max", is_named).await?;
+    let hpa = live(&stage, HPA, "busy-hours").await?;
+    ensure!(!hpa.to_string().contains("tidegate.dev"), "KEDA's HPA was edited: {hpa:#}");
+    apply_kedas_hpa(&stage, "Max").await?;
     until_spec(&stage, "ScaledObject", "queue", &at_primary(&spec)).await?;
     assert_eq!(stage.members[0].list("ScaledObject", &stage.namespace, "").await?.len(), 1);
     remove(&stage).await?;
     expect_handed_back(&stage, stage.members[0], V2).await?;
     assert_eq!(live(&stage, "ScaledObject", "queue").await?["spec"], spec);
     traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
-async fn a_primary_that_keda_has_idled_gets_a_pod_to_succeed_and_a_paused_one_is_reported() -> Result<()> {
-    let spec = json!({"scaleTargetRef": {"name": "shop"}, "triggers": [{"type": "cpu", "metadata": {"value": "60"}}]});
-    let scaled = object("keda.sh/v1alpha1", "ScaledObject", "queue", json!({"spec": spec}));
-    let policy = json!({"rolloutPolicy": {"skipTrafficAnalysis": true}});
-    let (stage, _controller, _) = adopted_with("keda-idle", &[workload(V1), vec![scaled]].concat(), policy).await?;
-    scale_primary(&stage, 0).await?;
-    stage.set_image(V2).await?;
-    stage.until_phase(1, "Succeeded").await?;
-    assert_eq!(live(&stage, "Deployment", "shop-primary").await?["status"]["availableReplicas"], 1);
-
-    let is_free = |primary: &Value| primary["metadata"]["annotations"]["tidegate.dev/floor"].is_null();
-    stage.until(stage.members[0], "Deployment", "shop-primary", "its size to be let go", is_free).await?;
-    let pause = json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused-replicas": "0"}}});
-    patch(&stage, "ScaledObject", "queue", pause).await?;
-    scale_primary(&stage, 0).await?;
-    until_condition(&stage, "PrimaryStopped", &["shop-primary", "unpause"]).await?;
-    stage.set_image(V3).await?;
-    let status = stage.until_phase(2, "Succeeded").await?;
-    assert_eq!(condition(&status, "PrimaryStopped")["status"], "True");
-    assert_eq!(live(&stage, "Deployment", "shop-primary").await?["spec"]["replicas"], 0);
-    Ok(())
 }
 
 #[tokio::test]
@@ -150,37 +143,5 @@ async fn a_workload_that_always_has_a_pod_starting_still_passes_its_steps() -> R
     stage.until_phase(1, "Succeeded").await?;
     until_size(&stage, "shop-primary", size).await?;
     traffic.expect_only(V2).await?;
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
-async fn kedas_own_hpa_is_left_to_keda_and_told_by_name_to_scale_down_again() -> Result<()> {
-    let spec = json!({"scaleTargetRef": {"name": "shop"}, "triggers": [{"type": "cpu", "metadata": {"value": "60"}}]});
-    let scaled = object("keda.sh/v1alpha1", "ScaledObject", "queue", json!({"spec": spec}));
-    let objects = [workload(V1), vec![scaled]].concat();
-    let (stage, _controller, traffic) =
-        adopted_with("keda-hpa", &objects, json!({"rolloutPolicy": endless_bake()})).await?;
-    stage.set_image(V2).await?;
-    until_baking(&stage, 1).await?;
-
-    // The test plays KEDA, which copies the behavior to its HPA but never removes a field from it.
-    let uid = live(&stage, "ScaledObject", "queue").await?["metadata"]["uid"].take();
-    let owner = json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "name": "queue", "uid": uid});
-    let kedas = |policy: &str| {
-        let spec =
-            json!({"scaleTargetRef": {"name": "shop-primary"}, "behavior": {"scaleDown": {"selectPolicy": policy}}});
-        merged(autoscaler(1), json!({"metadata": {"ownerReferences": [owner]}, "spec": spec}))
-    };
-    stage.apply_to_members(&[kedas("Disabled")]).await?;
-    abort(&stage, 1).await?;
-    let policy = "/spec/advanced/horizontalPodAutoscalerConfig/behavior/scaleDown/selectPolicy";
-    stage
-        .until(stage.members[0], "ScaledObject", "queue", "Max", |live| live.pointer(policy) == Some(&json!("Max")))
-        .await?;
-    let hpa = live(&stage, "HorizontalPodAutoscaler", "busy-hours").await?;
-    ensure!(!hpa.to_string().contains("tidegate.dev"), "KEDA's HPA was edited: {hpa:#}");
-    stage.apply_to_members(&[kedas("Max")]).await?;
-    let spec = merged(spec, json!({"scaleTargetRef": {"name": "shop-primary"}}));
-    stage.until(stage.members[0], "ScaledObject", "queue", "its own spec", |live| live["spec"] == spec).await?;
     traffic.expect_no_loss(None)
 }

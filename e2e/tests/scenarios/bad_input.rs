@@ -59,7 +59,7 @@ async fn expect_nonsense_to_be_refused_by_the_api_server_and_by_lint(stage: &Sta
             "customMetric.query",
         ),
     ];
-    let file = stage.dir.join("mistake.yaml");
+    let (file, before) = (stage.dir.join("mistake.yaml"), stage.until_phase(0, "Ready").await?);
     for (policy, [field, rule], cure) in mistakes {
         for object in [application(policy.clone()), rollout(policy)] {
             let Err(refusal) = stage.apply(stage.hub(), std::slice::from_ref(&object)).await else {
@@ -74,7 +74,7 @@ async fn expect_nonsense_to_be_refused_by_the_api_server_and_by_lint(stage: &Sta
             expect_words(&report, &["mistake.yaml", "shop", field, cure])?;
         }
     }
-    assert_eq!(stage.until_phase(0, "Ready").await?["observedGeneration"], 1);
+    assert_eq!(stage.until_phase(0, "Ready").await?["observedGeneration"], before["observedGeneration"]);
     Ok(())
 }
 
@@ -89,47 +89,6 @@ async fn a_fleet_of_over_500_clusters_is_refused() -> Result<()> {
     list(500).await?;
     let Err(refusal) = list(501).await else { anyhow::bail!("accepted") };
     expect_words(&refusal.root_cause().to_string(), &["spec.clusters", "at most 500"])
-}
-
-#[tokio::test]
-async fn a_missing_fleet_workload_service_or_port_is_named_until_it_is_there() -> Result<()> {
-    let stage = stage("missing", &["us-1"]).await?;
-    let _controller = stage.controller(&[]).await?;
-    let bystander = Bystander::start(&stage, stage.members[0]).await?;
-    let aim_at = async |fleet: &str, port: u16| {
-        let mut application = application(json!({}));
-        application["spec"]["syncPolicies"][0]["destination"]["fleet"] = fleet.into();
-        application["spec"]["syncPolicies"][0]["rollout"]["port"] = port.into();
-        stage.apply(stage.hub(), &[application]).await
-    };
-    let expect_stall = async |words: &[&str]| {
-        until_told(&stage, "Application", "shop", "Stalled", &[&["Rollout shop"], words].concat()).await?;
-        bystander.expect_undisturbed().await
-    };
-    let no_fleet = ["Fleet missing/prud", "spec.destination.fleet", "create it"];
-    let no_port = ["us-1", "Service missing/shop", "no port 80;", "set spec.port to one that it has: 8080"];
-
-    aim_at("prud", 80).await?;
-    expect_stall(&no_fleet).await?;
-    aim_at("prod", 80).await?;
-    expect_stall(&["us-1", "Deployment missing/shop", "spec.workload", "create it"]).await?;
-    stage.deploy(&[deployment(V1, json!({}))]).await?;
-    expect_stall(&["us-1", "Service missing/shop", "spec.serviceName", "create it"]).await?;
-    let traffic = serving(&stage, &[service()]).await?;
-    expect_stall(&no_port).await?;
-    aim_at("prod", 8080).await?;
-    until_healed(&stage).await?;
-
-    // The same slips in a workload that is already adopted leave it serving.
-    aim_at("prud", 8080).await?;
-    expect_stall(&no_fleet).await?;
-    aim_at("prod", 80).await?;
-    expect_stall(&no_port).await?;
-    traffic.expect_only(V1).await?;
-    aim_at("prod", 8080).await?;
-    until_healed(&stage).await?;
-    traffic.expect_only(V1).await?;
-    traffic.expect_no_loss(None)
 }
 
 #[tokio::test]
@@ -167,52 +126,98 @@ async fn a_missing_secret_or_an_unusable_kubeconfig_cuts_off_only_that_cluster()
 }
 
 #[tokio::test]
-async fn bad_promql_is_found_before_a_canary_depends_on_it() -> Result<()> {
-    let asking = |query: &str| {
-        let metric = json!({"name": "mine", "thresholdRange": {"max": 1}, "customMetric": {"query": query}});
-        json!({"trafficAnalysis": {"metrics": [metric]}})
-    };
-    let (stage, _controller, traffic) = adopted("promql", &["ap-1"], asking("vector(0)")).await?;
+async fn missing_objects_nonsense_bad_promql_and_a_second_rollout_are_each_named_and_disturb_nothing() -> Result<()> {
+    let stage = stage("mistakes", &["us-1"]).await?;
+    let _controller = stage.controller(&[]).await?;
     let bystander = Bystander::start(&stage, stage.members[0]).await?;
-    set_policy(&stage, asking("sum(rate(up[1m])")).await?;
-    stage.set_image(V2).await?;
-    let field = "metrics[0].customMetric.query";
-    until_told(&stage, "Application", "shop", "Stalled", &["Rollout shop", field, "parse error", "correct it"]).await?;
-    bystander.expect_undisturbed().await?;
-    set_policy(&stage, asking("up{job=\"{{ tagret }}\"}")).await?;
-    until_told(&stage, "Application", "shop", "Stalled", &[field, "`tagret`", "use name, namespace, target"]).await?;
-    bystander.expect_undisturbed().await?;
-    traffic.sample().await?;
-    expect_no_canary(&stage, "ap-1").await?;
-    assert_eq!(traffic.all().to_image(V2), 0);
-
-    set_policy(&stage, asking("vector(0)")).await?;
-    stage.until_phase(1, "Succeeded").await?;
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
-async fn nonsense_is_refused_and_a_second_rollout_on_one_workload_waits_until_the_first_has_gone() -> Result<()> {
-    let (stage, _controller, traffic) = adopted("rivals", &["eu-1"], json!({})).await?;
+    let traffic = expect_a_missing_fleet_workload_service_or_port_to_be_named(&stage, &bystander).await?;
     expect_nonsense_to_be_refused_by_the_api_server_and_by_lint(&stage).await?;
     traffic.expect_only(V1).await?;
 
     let rival = |name: &str| merged(rollout(json!({})), json!({"metadata": {"name": name}}));
     stage.apply(stage.hub(), &[rival("a-second"), rival("a-third")]).await?;
     for name in ["a-second", "a-third"] {
-        until_told(&stage, "Rollout", name, "Stalled", &["Rollout rivals/", "spec.workload", "remove one"]).await?;
+        until_told(&stage, "Rollout", name, "Stalled", &["Rollout mistakes/", "spec.workload", "remove one"]).await?;
     }
     // A Rollout that never had the workload has nothing to hand back.
     stage.hub().delete("Rollout", &stage.namespace, "a-third").await?;
     stage.until_gone(stage.hub(), "Rollout", "a-third").await?;
-    stage.set_image(V2).await?;
-    stage.until_phase(1, "Succeeded").await?;
-    until_told(&stage, "Rollout", "a-second", "Stalled", &["Rollout rivals/shop"]).await?;
 
+    expect_bad_promql_to_be_found_before_a_canary_depends_on_it(&stage, &bystander, &traffic).await?;
+
+    // The second Rollout waits through that release, and until the first has gone.
+    until_told(&stage, "Rollout", "a-second", "Stalled", &["Rollout mistakes/shop"]).await?;
     stage.hub().delete("Application", &stage.namespace, "shop").await?;
     stage.until_gone(stage.hub(), "Rollout", "shop").await?;
     let has_it = |second: &Value| !condition(&second["status"], "Ready").is_null();
     stage.until(stage.hub(), "Rollout", "a-second", "its adoption", has_it).await?;
     traffic.expect_only(V2).await?;
     traffic.expect_no_loss(None)
+}
+
+/// Creates `shop` piece by piece until it is adopted, and returns its requests.
+async fn expect_a_missing_fleet_workload_service_or_port_to_be_named(
+    stage: &Stage,
+    bystander: &Bystander<'_>,
+) -> Result<Traffic> {
+    let aim_at = async |fleet: &str, port: u16| {
+        let mut application = application(json!({}));
+        application["spec"]["syncPolicies"][0]["destination"]["fleet"] = fleet.into();
+        application["spec"]["syncPolicies"][0]["rollout"]["port"] = port.into();
+        stage.apply(stage.hub(), &[application]).await
+    };
+    let expect_stall = async |words: &[&str]| {
+        until_told(stage, "Application", "shop", "Stalled", &[&["Rollout shop"], words].concat()).await?;
+        bystander.expect_undisturbed().await
+    };
+    let no_fleet = ["Fleet mistakes/prud", "spec.destination.fleet", "create it"];
+    let no_port = ["us-1", "Service mistakes/shop", "no port 80;", "set spec.port to one that it has: 8080"];
+
+    aim_at("prud", 80).await?;
+    expect_stall(&no_fleet).await?;
+    aim_at("prod", 80).await?;
+    expect_stall(&["us-1", "Deployment mistakes/shop", "spec.workload", "create it"]).await?;
+    stage.deploy(&[deployment(V1, json!({}))]).await?;
+    expect_stall(&["us-1", "Service mistakes/shop", "spec.serviceName", "create it"]).await?;
+    let traffic = serving(stage, &[service()]).await?;
+    expect_stall(&no_port).await?;
+    aim_at("prod", 8080).await?;
+    until_healed(stage).await?;
+
+    // The same slips in a workload that is already adopted leave it serving.
+    aim_at("prud", 8080).await?;
+    expect_stall(&no_fleet).await?;
+    aim_at("prod", 80).await?;
+    expect_stall(&no_port).await?;
+    traffic.expect_only(V1).await?;
+    aim_at("prod", 8080).await?;
+    until_healed(stage).await?;
+    traffic.expect_only(V1).await?;
+    Ok(traffic)
+}
+
+/// `V2` is released once the query is mended.
+async fn expect_bad_promql_to_be_found_before_a_canary_depends_on_it(
+    stage: &Stage,
+    bystander: &Bystander<'_>,
+    traffic: &Traffic,
+) -> Result<()> {
+    let asking = |query: &str| {
+        let metric = json!({"name": "mine", "thresholdRange": {"max": 1}, "customMetric": {"query": query}});
+        json!({"trafficAnalysis": {"metrics": [metric]}})
+    };
+    set_policy(stage, asking("sum(rate(up[1m])")).await?;
+    stage.set_image(V2).await?;
+    let field = "metrics[0].customMetric.query";
+    until_told(stage, "Application", "shop", "Stalled", &["Rollout shop", field, "parse error", "correct it"]).await?;
+    bystander.expect_undisturbed().await?;
+    set_policy(stage, asking("up{job=\"{{ tagret }}\"}")).await?;
+    until_told(stage, "Application", "shop", "Stalled", &[field, "`tagret`", "use name, namespace, target"]).await?;
+    bystander.expect_undisturbed().await?;
+    traffic.sample().await?;
+    expect_no_canary(stage, "us-1").await?;
+    assert_eq!(traffic.all().to_image(V2), 0);
+
+    set_policy(stage, asking("vector(0)")).await?;
+    stage.until_phase(1, "Succeeded").await.map(drop)
 }

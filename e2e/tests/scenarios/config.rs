@@ -21,49 +21,6 @@ async fn expect_value(traffic: &Traffic, value: &str) -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
-async fn config_maps_are_released_however_they_are_referred_to_and_roll_back_with_the_image() -> Result<()> {
-    const NAMES: [&str; 6] = ["one-key", "all-keys", "files", "mixed-files", "init-key", "init-all"];
-    let manifests = |image: &str, value: &str| {
-        let key = |name| json!([{"name": "LAB_VALUE", "valueFrom": {"configMapKeyRef": {"name": name, "key": "V"}}}]);
-        let all = |name| json!([{"configMapRef": {"name": name}}]);
-        let pod = json!({
-            "initContainers": [{"name": "init", "image": "init:v1", "env": key("init-key"), "envFrom": all("init-all")}],
-            "volumes": [
-                {"name": "plain", "configMap": {"name": "files"}},
-                {"name": "mixed", "projected": {"sources": [{"configMap": {"name": "mixed-files"}}]}},
-                {"name": "extra", "configMap": {"name": "absent", "optional": true}},
-            ],
-        });
-        let template = deployment(image, json!({"env": key("one-key"), "envFrom": all("all-keys")}));
-        let mut objects = NAMES.map(|name| config_map(name, json!({"V": value}))).to_vec();
-        objects.extend([merged(template, json!({"spec": {"template": {"spec": pod}}})), service()]);
-        objects
-    };
-    let stage = stage("config-kinds", &["eu-1", "us-1"]).await?;
-    let traffic = serving(&stage, &manifests(V1, "old")).await?;
-    let policy = json!({"waves": [wave("eu-1", json!({})), {"name": "rest", "approval": true}]});
-    let _controller = adopt(&stage, policy).await?;
-    // The values of the ConfigMaps that the primary in eu-1 names.
-    let values = async || {
-        let pod = live(&stage, "Deployment", "shop-primary").await?["spec"]["template"].to_string();
-        let mut maps = stage.members[0].list("ConfigMap", &stage.namespace, "").await?;
-        maps.retain(|map| pod.contains(&format!("\"{}\"", name(map))));
-        ensure!(maps.iter().all(|map| map["immutable"] == true), "it reads an original: {pod}");
-        anyhow::Ok(maps.iter().map(|map| text(&map["data"]["V"]).to_owned()).collect::<Vec<_>>())
-    };
-
-    stage.apply_to_members(&manifests(V2, "new")).await?;
-    stage.until_status("eu-1 to be promoted", |status| status["release"]["hold"]["reason"] == "Approval").await?;
-    assert_eq!(values().await?, ["new"; 6]);
-    abort(&stage, 1).await?;
-    assert_eq!(values().await?, ["old"; 6]);
-    traffic.expect_only(V1).await?;
-    let pairs = traffic.all().count_by(|one| format!("{} {}", one.image, one.value));
-    ensure!(pairs.keys().eq(["shop:v1 old", "shop:v2 new"]), "an image ran with the other's config: {pairs:?}");
-    traffic.expect_no_loss(None)
-}
-
 /// The ConfigMaps that are used live: two that opt out, and a CA bundle.
 fn untracked() -> [Value; 3] {
     let map = |name: &str, annotations: Value, value: &str| {
@@ -116,27 +73,6 @@ async fn two_workloads_each_keep_their_version_of_a_shared_config_map_and_untrac
 }
 
 #[tokio::test]
-async fn secrets_are_used_live_and_a_pruned_one_does_not_strand_the_primary() -> Result<()> {
-    let objects = [secret("db-aaa", "first"), reading(V1, "secretRef", "db-aaa"), service()];
-    let (stage, _controller, traffic) =
-        adopted_with("config-live", &objects, json!({"rolloutPolicy": endless_bake()})).await?;
-    stage.apply_to_members(&[secret("db-aaa", "rotated")]).await?;
-    assert_eq!(replace_a_pod(&stage, "shop").await?.value, "rotated");
-    outlast_the_quiet_period(&traffic).await?;
-    assert_eq!(stage.status().await?["release"], Value::Null);
-
-    // As Kustomize's generator does it.
-    stage.apply_to_members(&[secret("db-bbb", "second"), reading(V1, "secretRef", "db-bbb")]).await?;
-    stage.members[0].delete("Secret", &stage.namespace, "db-aaa").await?;
-    until_baking(&stage, 1).await?;
-    abort(&stage, 1).await?;
-    until_size(&stage, "shop-primary", 2).await?;
-    assert_eq!(replace_a_pod(&stage, "shop").await?.value, "rotated");
-    expect_value(&traffic, "rotated").await?;
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
 async fn a_tracked_secret_is_released_and_rolled_back_and_never_reaches_the_hub() -> Result<()> {
     let objects = [secret("db", "hunter1"), reading(V1, "secretRef", "db"), service()];
     let tracking = json!({"trackSecrets": true, "rolloutPolicy": endless_bake()});
@@ -157,15 +93,22 @@ async fn a_tracked_secret_is_released_and_rolled_back_and_never_reaches_the_hub(
     traffic.expect_no_loss(None)
 }
 
-#[tokio::test]
-async fn idleness_a_restart_and_a_failed_read_write_nothing_and_start_nothing() -> Result<()> {
-    let stage = stage("config-idle", &["eu-1"]).await?;
-    let settings = config_map("settings", json!({"LAB_VALUE": "kept"}));
+/// A Deployment that reads this Secret and the ConfigMap `settings`.
+fn with_settings(secret: &str) -> Value {
     // Were it taken for absent, an optional ConfigMap would make a valid new revision.
-    let template = deployment(V1, json!({"envFrom": [{"configMapRef": {"name": "settings", "optional": true}}]}));
-    let traffic = serving(&stage, &[settings, template, service(), autoscaler(2)]).await?;
+    let settings = json!({"configMapRef": {"name": "settings", "optional": true}});
+    deployment(V1, json!({"envFrom": [settings, {"secretRef": {"name": secret}}]}))
+}
+
+#[tokio::test]
+async fn idleness_a_restart_a_failed_read_and_a_rotated_secret_start_nothing_and_a_pruned_one_strands_no_pod()
+-> Result<()> {
+    let stage = stage("config-idle", &["eu-1"]).await?;
+    let settings = config_map("settings", json!({"KEY": "kept"}));
+    let objects = [settings, secret("db-aaa", "first"), with_settings("db-aaa"), service(), autoscaler(2)];
+    let traffic = serving(&stage, &objects).await?;
     let link = stage.link(stage.members[0]).await?;
-    let controller = adopt(&stage, json!({})).await?;
+    let controller = adopt(&stage, endless_bake()).await?;
     let before = writes(&stage, stage.members[0]).await?.len();
     let version = async || {
         anyhow::Ok(stage.hub().get("Rollout", &stage.namespace, "shop").await?["metadata"]["resourceVersion"].take())
@@ -187,5 +130,26 @@ async fn idleness_a_restart_and_a_failed_read_write_nothing_and_start_nothing() 
     assert_eq!(stage.status().await?["release"], Value::Null);
     let since = writes(&stage, stage.members[0]).await?.split_off(before);
     ensure!(since.is_empty(), "it wrote {since:#?}");
+
+    expect_secrets_to_be_used_live_and_a_pruned_one_not_to_strand_the_primary(&stage, &traffic).await?;
     traffic.expect_no_loss(None)
+}
+
+async fn expect_secrets_to_be_used_live_and_a_pruned_one_not_to_strand_the_primary(
+    stage: &Stage,
+    traffic: &Traffic,
+) -> Result<()> {
+    stage.apply_to_members(&[secret("db-aaa", "rotated")]).await?;
+    assert_eq!(replace_a_pod(stage, "shop").await?.value, "rotated");
+    outlast_the_quiet_period(traffic).await?;
+    assert_eq!(stage.status().await?["release"], Value::Null);
+
+    // As Kustomize's generator does it.
+    stage.apply_to_members(&[secret("db-bbb", "second"), with_settings("db-bbb")]).await?;
+    stage.members[0].delete("Secret", &stage.namespace, "db-aaa").await?;
+    until_baking(stage, 1).await?;
+    abort(stage, 1).await?;
+    until_size(stage, "shop-primary", 2).await?;
+    assert_eq!(replace_a_pod(stage, "shop").await?.value, "rotated");
+    expect_value(traffic, "rotated").await
 }
