@@ -6,6 +6,7 @@ mod argo;
 mod autoscalers;
 mod cluster;
 mod config_maps;
+mod drain;
 mod eject;
 mod kubectl;
 mod other_writers;
