@@ -10,8 +10,6 @@ use std::{
 
 use crate::{common::*, crashes::Killer, drill::*, probes::skip, receiver::Receiver};
 
-const MEMBERS: [&str; 2] = ["eu-1", "us-1"];
-
 struct Shop {
     stage: Stage,
     traffic: Traffic,
@@ -20,8 +18,9 @@ struct Shop {
 }
 
 impl Shop {
-    async fn start(namespace: &str, receiver: &Receiver) -> Result<(Shop, Controller)> {
-        let stage = stage(namespace, &MEMBERS).await?;
+    /// Each member is a wave, and `us-1` needs approval.
+    async fn start(namespace: &str, members: &[&str], receiver: &Receiver) -> Result<(Shop, Controller)> {
+        let stage = stage(namespace, members).await?;
         let target = |name: &str| Target::new(namespace, name, 8080);
         stage
             .deploy(&Vec::from_iter(
@@ -53,9 +52,10 @@ impl Shop {
         let controller = stage.controller(&[]).await?;
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "chat"}, "stringData": {"address": receiver.url("/chat")}});
         let policy = json!({"drainSeconds": 1, "notifications": [{"type": "slack", "secretRef": {"name": "chat"}}]});
+        let waves = members.iter().map(|&member| wave(member, json!({"approval": (member == "us-1").then_some(true)})));
         let spec = json!({
             "rollouts": [{"name": "api"}, {"name": "web", "after": ["api"]}],
-            "waves": [wave("eu-1", json!({})), wave("us-1", json!({"approval": true}))],
+            "waves": Vec::from_iter(waves),
             "arrivalSeconds": FOREVER,
         });
         let [api, web] = ["api", "web"].map(|name| renamed(rollout(policy.clone()), name));
@@ -115,7 +115,7 @@ impl Shop {
 #[tokio::test]
 async fn a_pair_goes_forward_and_back_in_order_also_while_the_controller_is_killed() -> Result<()> {
     let receiver = Receiver::start().await?;
-    let (shop, controller) = Shop::start("group", &receiver).await?;
+    let (shop, controller) = Shop::start("group", &["eu-1", "us-1"], &receiver).await?;
     let stage = &shop.stage;
 
     shop.change(&["web:v2", "api:v2"]).await?;
@@ -167,13 +167,14 @@ async fn a_pair_goes_forward_and_back_in_order_also_while_the_controller_is_kill
 }
 
 #[tokio::test]
-async fn the_order_holds_when_a_rollout_is_superseded_unreachable_or_removed() -> Result<()> {
+async fn the_order_holds_when_a_rollout_is_unreachable_or_removed() -> Result<()> {
     let receiver = Receiver::start().await?;
-    let (shop, _controller) = Shop::start("group-faults", &receiver).await?;
+    let (shop, _controller) = Shop::start("group-faults", &["eu-1"], &receiver).await?;
     let (stage, hub) = (&shop.stage, shop.stage.hub());
     let link = stage.link(stage.members[0]).await?;
+    stall_pods(stage, "eu-1", "primary", "web:v2", true);
     shop.change(&["web:v2", "api:v2"]).await?;
-    shop.until(&["wave us-1 needs approval"]).await?;
+    shop.until(&["web is being promoted in wave eu-1"]).await?;
 
     // A second group is refused, and a deletion of the first waits, with no effect on the release.
     stage.apply(hub, &[group("rival", json!({"rollouts": [{"name": "web"}]}))]).await?;
@@ -183,15 +184,10 @@ async fn the_order_holds_when_a_rollout_is_superseded_unreachable_or_removed() -
     hub.delete("RolloutGroup", &stage.namespace, "shop").await?;
     shop.until(&["the group is deleted when this release has ended"]).await?;
 
-    // The promotion of a newer api is cut short, where web v2 needs at least api v2.
-    stall_pods(stage, "eu-1", "primary", "api:v3", true);
-    shop.change(&["api:v3"]).await?;
-    shop.until(&["api is being promoted in wave eu-1"]).await?;
+    // The promotion of web is cut short, and its canary needs api v2 for as long as it serves.
     link.set(LinkMode::Refuse).await?;
     hub.delete("Rollout", &stage.namespace, "api").await?;
-    let status =
-        shop.until(&["rolling back web in eu-1 (eu-1 does not answer", "api: the Rollout is being deleted"]).await?;
-    assert_eq!(status["history"][0]["state"], "Superseded");
+    shop.until(&["rolling back web in eu-1 (eu-1 does not answer", "api: the Rollout is being deleted"]).await?;
 
     link.set(LinkMode::Pass).await?;
     stage.until_gone(hub, "RolloutGroup", "shop").await?;

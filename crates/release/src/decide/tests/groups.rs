@@ -20,6 +20,8 @@ struct Shop {
     notified: Vec<String>,
     /// Whether every version of `web` needs the version of `api` that has the same number.
     checks_order: bool,
+    /// Whether the RolloutGroup is being deleted.
+    deleting: bool,
 }
 
 impl Shop {
@@ -31,6 +33,7 @@ impl Shop {
             rollouts: ["api", "web", "cart"].map(|name| (name, World::adopted(policy.clone()))).into(),
             notified: Vec::new(),
             checks_order: true,
+            deleting: false,
         };
         shop.run(2);
         shop
@@ -88,7 +91,7 @@ impl Shop {
                 namespace: "web".into(),
                 name: "shop".into(),
                 generation: 1,
-                deleting: false,
+                deleting: self.deleting,
                 spec: Ok(serde_json::from_value(self.spec.clone()).unwrap()),
                 members,
                 rivals: BTreeMap::new(),
@@ -245,6 +248,26 @@ fn a_rollout_that_is_deleted_takes_the_group_back_first() {
     let mut shop = Shop::nearly_done();
     shop.rollouts.remove("web");
     shop.expect("api v1 v1, web : RolledBack").expect_message(&["web was deleted", "no such Rollout"]);
+}
+
+#[test]
+fn the_order_holds_when_a_superseding_promotion_is_cut_short_by_a_deletion_while_its_cluster_is_lost() {
+    let mut shop = Shop::new(two_waves(json!({}), json!({"approval": true})));
+    shop.apply(&["api", "web"], "v2").expect("api v2 v1, web v2 v1: Paused");
+    shop.expect_message(&["wave rest needs approval"]).deleting = true;
+    shop.run(2).expect_message(&["the group is deleted when this release has ended"]);
+
+    shop.apply(&["api"], "v3").until("api", "v2+50").of("api").member("a").is_rolling = true;
+    shop.until("api", "v3+50").run(2).expect_message(&["api is being promoted in wave pilot"]);
+    shop.rollouts.values_mut().for_each(|world| world.member("a").unreachable = true);
+    shop.of("api").seen.deleting = true;
+    shop.expect("api v3 v1, web v2 v1: RollingBack");
+    shop.expect_message(&["rolling back web in a (a does not answer", "api: the Rollout is being deleted"]);
+    assert_eq!(shop.status.history[0].state, State::Superseded);
+
+    shop.rollouts.values_mut().for_each(|world| world.member("a").unreachable = false);
+    shop.of("api").member("a").is_rolling = false;
+    assert!(shop.expect(ROLLED_BACK).of("api").status.clusters.is_empty());
 }
 
 #[test]
