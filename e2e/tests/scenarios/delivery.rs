@@ -1,6 +1,6 @@
 //! Applications with a `source`. Flux's CRDs are real where they can be had, and its controllers are a stand-in.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{common::*, flux::*, probes::*};
 
@@ -127,19 +127,26 @@ async fn flux_accepts_what_kurators_examples_become_and_refuses_a_misspelt_field
     let Some(crds) = std::env::var_os("TIDEGATE_UPSTREAM_CRDS").filter(|dir| !dir.is_empty()) else {
         return skip("Flux's CRDs and Kurator's examples are found by TIDEGATE_UPSTREAM_CRDS, which is not set");
     };
-    // The examples name this namespace. The controller's writes ask for strict validation.
-    let stage = Stage::with_own_hub("default", &[], &[Crds::Flux]).await?;
+    // The controller's writes ask for strict validation.
+    const NAMESPACE: &str = "kurator-delivery";
+    let stage = Stage::new(NAMESPACE, &[]).await?;
     let (hub, examples) = (stage.hub(), Path::new(&crds).join("../kurator-examples"));
     // Some deliver to the hub, and name no service account.
     let _controller = stage.controller(&["--allow-cross-namespace"]).await?;
-    hub.kubectl(&["apply", "-f", &examples.join("application/common").to_string_lossy()]).await?;
+    let read = |file: PathBuf| {
+        let own_namespace = format!("namespace: {NAMESPACE}");
+        let text = std::fs::read_to_string(file)?;
+        anyhow::Ok(text.replace("namespace: default", &own_namespace).replace("CustomMetric-demo", "custom"))
+    };
+    for entry in std::fs::read_dir(examples.join("application/common"))? {
+        hub.apply(NAMESPACE, &read(entry?.path())?).await?;
+    }
     for (member, env) in [("kurator-member1", "test"), ("kurator-member2", "dev")] {
-        hub.patch("AttachedCluster", "default", member, json!({"metadata": {"labels": {"env": env}}})).await?;
+        hub.patch("AttachedCluster", NAMESPACE, member, json!({"metadata": {"labels": {"env": env}}})).await?;
     }
     let mut manifests = Vec::new();
     for entry in std::fs::read_dir(examples.join("application"))?.chain(std::fs::read_dir(examples.join("rollout"))?) {
-        manifests
-            .extend(std::fs::read_to_string(entry?.path()).map(|text| text.replace("CustomMetric-demo", "custom")));
+        manifests.extend(read(entry?.path()));
     }
     let helm =
         json!({"interval": "1m", "chart": {"spec": {"chart": "shop"}}, "values": {"resources": {"limits": null}}});
@@ -150,9 +157,9 @@ async fn flux_accepts_what_kurators_examples_become_and_refuses_a_misspelt_field
 
     for manifest in manifests {
         // Two examples have this name, and going from one to the other would be a removal from both clusters.
-        hub.delete("Application", "default", "gitrepo-kustomization-demo").await?;
+        hub.delete("Application", NAMESPACE, "gitrepo-kustomization-demo").await?;
         stage.until_gone(hub, "Application", "gitrepo-kustomization-demo").await?;
-        let application = hub.apply_as("git", true, "default", &manifest).await?.remove(0);
+        let application = hub.apply_as("git", true, NAMESPACE, &manifest).await?.remove(0);
         let is_selective =
             |policy: &Value| policy["destination"]["clusterSelector"].is_object() || policy["destination"].is_null();
         let expected: usize =
@@ -161,12 +168,12 @@ async fn flux_accepts_what_kurators_examples_become_and_refuses_a_misspelt_field
         expect_words(&waiting, &["Flux has not looked at"])?;
         let label = format!("apps.kurator.dev/app-name={}", name(&application));
         let made =
-            [hub.list("Kustomization", "default", &label).await?, hub.list("HelmRelease", "default", &label).await?];
+            [hub.list("Kustomization", NAMESPACE, &label).await?, hub.list("HelmRelease", NAMESPACE, &label).await?];
         assert_eq!(made.concat().len(), expected, "{}", name(&application));
     }
-    hub.get("Kustomization", "default", "without-fleet-demo-0-currentcluster-host").await?;
-    hub.get("HelmRelease", "default", "helmrepo-helmrelease-demo-0-attachedcluster-kurator-member2").await?;
-    let release = hub.get("HelmRelease", "default", "oci-currentcluster-host").await?;
+    hub.get("Kustomization", NAMESPACE, "without-fleet-demo-0-currentcluster-host").await?;
+    hub.get("HelmRelease", NAMESPACE, "helmrepo-helmrelease-demo-0-attachedcluster-kurator-member2").await?;
+    let release = hub.get("HelmRelease", NAMESPACE, "oci-currentcluster-host").await?;
     assert_eq!(
         (&release["spec"]["chartRef"]["kind"], &release["spec"]["values"]),
         (&json!("OCIRepository"), &helm["values"])
