@@ -39,13 +39,13 @@ fn stalled_worker() -> Value {
 }
 
 #[tokio::test]
-async fn a_release_is_followed_steered_and_aborted_by_clicks() -> Result<()> {
+async fn releases_are_followed_steered_and_explained_and_the_page_says_what_it_cannot_do_or_know() -> Result<()> {
     // The comparison is there to be drawn, with margins that a busy machine can't reach.
     let compare = json!({"latency": {"plusMilliseconds": 60_000}, "confirmSeconds": FOREVER});
     let analysis = json!({"trafficAnalysis": {"compare": compare}});
-    let waves = json!({"waves": [wave("eu-1", json!({"approval": true})), {"name": "rest"}]});
+    let waves = json!({"waves": [wave("eu-1", json!({"approval": true}))]});
     let policy = merged(merged(analysis, waves), alerting());
-    let (stage, controller, traffic) = adopted("dashboard", &["eu-1", "us-1"], policy).await?;
+    let (stage, controller, traffic) = adopted("dashboard", &["eu-1"], policy).await?;
     let Some(browser) = browser(&stage).await? else { return Ok(()) };
     stage.apply(stage.hub(), &[stalled_worker()]).await?;
     let dashboard = stage.dashboard().await?;
@@ -76,18 +76,35 @@ async fn a_release_is_followed_steered_and_aborted_by_clicks() -> Result<()> {
     browser.until_text("#headline", &["is rolled back", MARKUP]).await?;
     browser.until_text("#timeline", &["abort by", MARKUP]).await?;
     assert_eq!(browser.texts("#planted, main b").await?, [""; 0]);
+    traffic.expect_no_loss(None)?;
+
+    misbehave(&stage, "eu-1", V2, Behaviour::new().errors(50));
+    confirm(&browser, "retry", "").await?;
+    approve(&stage, 2).await?;
+    stage.until_phase(2, "RolledBack").await?;
+    drop(traffic);
+    assert_eq!(browser.errors().await?, [""; 0]);
+    a_viewer_is_told_of_the_rollback_and_of_what_the_page_cannot_do_or_know(&stage, &browser).await?;
+    misbehave(&stage, "eu-1", V2, Behaviour::new());
+    let traffic = stage.traffic()?;
+    a_dialog_for_one_release_cannot_end_the_next(&stage, &browser, &dashboard).await?;
+
+    // The refusals so far are in the browser's log.
+    browser.open("about:blank").await?;
+    browser.errors().await?;
+    browser.open(&dashboard.url).await?;
+    browser.until_text("#attention", &["shop", "Needs approval"]).await?;
+    browser.press(&["/shop:v3", Browser::DOWN, Browser::ENTER].concat()).await?;
 
     // An alert's words are text too.
-    confirm(&browser, "retry", "").await?;
-    until_hold(&stage, 2, "Approval", "eu-1").await?;
-    give(&stage, "promote", &[]).await?;
-    until_step(&stage, 2, 50).await?;
+    approve(&stage, 4).await?;
+    until_step(&stage, 4, 50).await?;
     let labels = json!({"alertname": "<b>Down</b>", "service": "shop"});
     let alert = json!({"status": "firing", "labels": labels, "annotations": {"summary": MARKUP},
                        "startsAt": jiff::Timestamp::now()});
     let request = client()?.post(format!("{}/alerts", controller.url)).json(&json!({"alerts": [alert]}));
     request.bearer_auth(ALERT_TOKEN).send().await?.error_for_status()?;
-    browser.until_text("#timeline", &["rolling back release 2", &format!("<b>Down</b> fired: {MARKUP}")]).await?;
+    browser.until_text("#timeline", &["rolling back release 4", &format!("<b>Down</b> fired: {MARKUP}")]).await?;
     assert_eq!(browser.texts("#planted, main b").await?, [""; 0]);
     browser.press(Browser::ESCAPE).await?;
     browser.until_text("#attention", &["Rolled back", MARKUP]).await?;
@@ -102,25 +119,27 @@ async fn a_release_is_followed_steered_and_aborted_by_clicks() -> Result<()> {
     traffic.expect_no_loss(None)
 }
 
-#[tokio::test]
-async fn the_page_explains_an_earlier_rollback_and_says_what_it_cannot_do_or_know() -> Result<()> {
-    let (stage, _controller, _traffic) = adopted("dashboard-limits", &["eu-1"], endless_bake()).await?;
-    let Some(browser) = browser(&stage).await? else { return Ok(()) };
-    misbehave(&stage, "eu-1", V2, Behaviour::new().errors(50));
-    stage.set_image(V2).await?;
-    stage.until_phase(1, "RolledBack").await?;
+async fn approve(stage: &Stage, release: u64) -> Result<()> {
+    until_hold(stage, release, "Approval", "eu-1").await?;
+    give(stage, "promote", &[]).await
+}
 
+/// Release 2 has failed its checks before the page is opened.
+async fn a_viewer_is_told_of_the_rollback_and_of_what_the_page_cannot_do_or_know(
+    stage: &Stage,
+    browser: &Browser,
+) -> Result<()> {
     // This user may read Rollouts in one namespace, and nothing else.
     stage.hub().apply(&stage.namespace, VIEWER).await?;
     let link = stage.hub().link()?;
     let viewer = link.kubeconfig(&stage.hub().service_account_kubeconfig(&stage.namespace, "viewer").await?);
     let dashboard = stage.dashboard_with(&viewer, &[]).await?;
     browser.open(&dashboard.url).await?;
-    browser.click("#attention a").await?;
+    browser.click(&format!("#attention a[href='#/{}/shop']", stage.namespace)).await?;
     browser.until_text(".chart.beyond", &["Success rate", "eu-1", "99%"]).await?;
-    browser.until_text("#timeline", &["rolling back release 1", "request-success-rate in eu-1", "events"]).await?;
+    browser.until_text("#timeline", &["rolling back release 2", "request-success-rate in eu-1", "events"]).await?;
     browser.screenshot(&stage.dir.join("rolled-back.png")).await?;
-    confirm(&browser, "retry", "").await?;
+    confirm(browser, "retry", "").await?;
     browser.until_text("#command", &["viewer", "cannot patch", "ask for a role"]).await?;
     browser.click("#cancel").await?;
 
@@ -134,21 +153,28 @@ async fn the_page_explains_an_earlier_rollback_and_says_what_it_cannot_do_or_kno
         browser.until_text("#attention", &["shop"]).await?;
     }
     drop(dashboard);
-    browser.until_text("#stale", &["Not live", "tidegate dashboard"]).await?;
+    browser.until_text("#stale", &["Not live", "tidegate dashboard"]).await
+}
 
-    // A dialog that was opened for one release can't end the next.
-    let dashboard = stage.dashboard().await?;
-    misbehave(&stage, "eu-1", V2, Behaviour::new());
-    give(&stage, "retry", &[]).await?;
+async fn a_dialog_for_one_release_cannot_end_the_next(
+    stage: &Stage,
+    browser: &Browser,
+    dashboard: &Dashboard,
+) -> Result<()> {
+    give(stage, "retry", &[]).await?;
+    approve(stage, 3).await?;
+    let earlier = stored_abort(stage).await?;
     browser.open(&dashboard.url).await?;
     browser.click("#releasing a").await?;
-    choose(&browser, "abort").await?;
+    choose(browser, "abort").await?;
     stage.set_image(V3).await?;
     browser.until_text("#change", &[V3]).await?;
     browser.click("#confirm").await?;
-    browser.until_text("#command", &["nothing was done", "release 2", "latest is 3"]).await?;
-    expect_no_abort(&stage).await?;
-    expect_guards(&stage, &dashboard).await
+    browser.until_text("#command", &["nothing was done", "release 3", "latest is 4"]).await?;
+    assert_eq!(stored_abort(stage).await?, earlier);
+    expect_guards(stage, dashboard).await?;
+    assert_eq!(stored_abort(stage).await?, earlier);
+    Ok(())
 }
 
 /// What a request needs besides the right words, over plain HTTP.
@@ -177,14 +203,12 @@ async fn expect_guards(stage: &Stage, dashboard: &Dashboard) -> Result<()> {
             ensure!(answer.status() == expected, "not {expected}: {answer:?}");
         }
     }
-    expect_no_abort(stage).await
+    Ok(())
 }
 
-async fn expect_no_abort(stage: &Stage) -> Result<()> {
+async fn stored_abort(stage: &Stage) -> Result<Value> {
     let rollout = stage.hub().get("Rollout", &stage.namespace, "shop").await?;
-    let abort = &rollout["metadata"]["annotations"]["command.tidegate.dev/abort"];
-    ensure!(abort.is_null(), "an abort was stored: {abort}");
-    Ok(())
+    Ok(rollout["metadata"]["annotations"]["command.tidegate.dev/abort"].clone())
 }
 
 fn client() -> Result<reqwest::Client> {
