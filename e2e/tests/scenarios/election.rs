@@ -4,6 +4,9 @@ use jiff::Timestamp;
 
 use crate::{common::*, drill::*};
 
+/// Seconds that outlast the test, so a successor can only have been given the lease.
+const LONG_LEASE: &str = "600";
+
 /// A controller whose requests to the hub can be told from another's.
 struct Replica {
     controller: Controller,
@@ -29,38 +32,70 @@ impl Replica {
     }
 }
 
-/// The workload adopted by a leader, and a follower beside it.
-async fn pair(namespace: &str, lease_seconds: &str, policy: Value) -> Result<(Stage, [Replica; 2], Traffic)> {
-    let stage = stage(namespace, &["ap-1"]).await?;
+#[tokio::test]
+async fn only_the_leader_acts_and_a_follower_takes_over_when_the_lease_runs_out_or_is_handed_over() -> Result<()> {
+    let stage = stage("hand-over", &["ap-1"]).await?;
     let traffic = serving(&stage, &workload(V1)).await?;
-    let leader = Replica::start(&stage, lease_seconds).await?;
-    stage.apply(stage.hub(), &[application(policy)]).await?;
+    let first = Replica::start(&stage, "15").await?;
+    stage.apply(stage.hub(), &[application(merged(manual_steps(&[20, 50]), alerting()))]).await?;
     stage.until_phase(0, "Ready").await?;
-    let follower = Replica::start(&stage, lease_seconds).await?;
-    Ok((stage, [leader, follower], traffic))
+    let second = Replica::start(&stage, LONG_LEASE).await?;
+    a_leader_that_wakes_after_its_lease_has_gone_writes_nothing_and_exits(&stage, &first, &traffic).await?;
+    sigterm_hands_over_and_an_alert_to_the_follower_rolls_back(&stage, &second, &traffic).await?;
+    traffic.expect_no_loss(None)
 }
 
-#[tokio::test]
-async fn only_the_leader_acts_until_sigterm_hands_over_and_an_alert_to_the_follower_rolls_back() -> Result<()> {
-    // The lease outlasts the test, so a successor can only have been given it.
-    let policy = merged(manual_steps(&[20, 50]), alerting());
-    let (stage, [leader, follower], traffic) = pair("hand-over", "600", policy).await?;
-    let weights = Weights::watch(&stage, "ap-1").await?;
+async fn a_leader_that_wakes_after_its_lease_has_gone_writes_nothing_and_exits(
+    stage: &Stage,
+    leader: &Replica,
+    traffic: &Traffic,
+) -> Result<()> {
+    // It stops while it waits for the canary, so it wakes to news that calls for a write.
+    stall_pods(stage, "ap-1", "canary", V2, true);
     stage.set_image(V2).await?;
-    until_step(&stage, 1, 20).await?;
-    assert_eq!(follower.writes(), [""; 0]);
-    let metrics = scrape(&follower.controller).await?;
-    assert!(metrics.contains("tidegate_leader 0") && !metrics.contains("member_writes_total{"), "{metrics}");
-    expect_words(&scrape(&leader.controller).await?, &["tidegate_leader 1", "member_writes_total{"])?;
+    until_message(stage, &["shop-canary has 0"]).await?;
+    traffic.sample().await?;
+    leader.controller.process.signal("STOP").await?;
+    stall_pods(stage, "ap-1", "canary", V2, false);
+    until_step(stage, 1, 20).await?;
+    give(stage, "abort", &[]).await?;
+    stage.until_phase(1, "RolledBack").await?;
+    traffic.expect_only(V1).await?;
 
+    let (writes, woken) = (leader.writes(), Timestamp::now());
+    leader.controller.process.signal("CONT").await?;
+    assert_eq!(leader.until_exit().await?.code(), Some(1));
+    expect_words(&leader.controller.process.log(), &["lost the lease hand-over/tidegate"])?;
+    traffic.expect_only(V1).await?;
+    assert_eq!(leader.writes(), writes);
+    let in_member = stage.members[0].audit().await?.service_account("hand-over", "tidegate").since(woken).writes();
+    assert!(in_member.entries.is_empty(), "{in_member:?}");
+    Ok(())
+}
+
+async fn sigterm_hands_over_and_an_alert_to_the_follower_rolls_back(
+    stage: &Stage,
+    leader: &Replica,
+    traffic: &Traffic,
+) -> Result<()> {
     let lists = async || {
         let audit = stage.members[0].audit().await?.service_account("hand-over", "tidegate");
         anyhow::Ok(
             audit.resource("controllerrevisions").filter(|one| one.verb == "list" && one.name.is_empty()).entries.len(),
         )
     };
+    let before_the_follower = lists().await?;
+    let follower = Replica::start(stage, LONG_LEASE).await?;
+    let weights = Weights::watch(stage, "ap-1").await?;
+    stage.set_image(V3).await?;
+    until_step(stage, 2, 20).await?;
+    assert_eq!(follower.writes(), [""; 0]);
+    let metrics = scrape(&follower.controller).await?;
+    assert!(metrics.contains("tidegate_leader 0") && !metrics.contains("member_writes_total{"), "{metrics}");
+    expect_words(&scrape(&leader.controller).await?, &["tidegate_leader 1", "member_writes_total{"])?;
+
     eventually("the follower to read the member", PATIENCE, || async {
-        ensure!(lists().await? >= 2, "only the leader has");
+        ensure!(lists().await? > before_the_follower, "only the leader has");
         expect_words(&scrape(&follower.controller).await?, &["tidegate_unchecked_pairs 0"])
     })
     .await?;
@@ -71,43 +106,16 @@ async fn only_the_leader_acts_until_sigterm_hands_over_and_an_alert_to_the_follo
     stage.hub().patch("Lease", &stage.namespace, "tidegate", renewal).await?;
     leader.controller.process.signal("TERM").await?;
     assert!(leader.until_exit().await?.success());
-    give(&stage, "promote", &[]).await?;
-    until_step(&stage, 1, 50).await?;
+    give(stage, "promote", &[]).await?;
+    until_step(stage, 2, 50).await?;
     assert_eq!(lists().await?, listed, "the successor had to read the member again");
 
-    let next = Replica::start(&stage, "600").await?;
+    let next = Replica::start(stage, LONG_LEASE).await?;
     assert_eq!(send_alert(&next.controller).await?, 200);
-    expect_words(text(&stage.until_phase(1, "RolledBack").await?["message"]), &["ShopDown"])?;
+    expect_words(text(&stage.until_phase(2, "RolledBack").await?["message"]), &["ShopDown"])?;
     expect_words(&scrape(&next.controller).await?, &["tidegate_leader 0"])?;
     weights.expect(&[0, 20, 50, 0]).await?;
-    traffic.expect_only(V1).await?;
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
-async fn a_leader_that_wakes_after_its_lease_has_gone_writes_nothing_and_exits() -> Result<()> {
-    let (stage, [leader, _follower], traffic) = pair("woken", "15", manual_steps(&[50])).await?;
-    // It stops while it waits for the canary, so it wakes to news that calls for a write.
-    stall_pods(&stage, "ap-1", "canary", V2, true);
-    stage.set_image(V2).await?;
-    until_message(&stage, &["shop-canary has 0"]).await?;
-    traffic.sample().await?;
-    leader.controller.process.signal("STOP").await?;
-    stall_pods(&stage, "ap-1", "canary", V2, false);
-    until_step(&stage, 1, 50).await?;
-    give(&stage, "abort", &[]).await?;
-    stage.until_phase(1, "RolledBack").await?;
-    traffic.expect_only(V1).await?;
-
-    let (writes, woken) = (leader.writes(), Timestamp::now());
-    leader.controller.process.signal("CONT").await?;
-    assert_eq!(leader.until_exit().await?.code(), Some(1));
-    expect_words(&leader.controller.process.log(), &["lost the lease woken/tidegate"])?;
-    traffic.expect_only(V1).await?;
-    assert_eq!(leader.writes(), writes);
-    let in_member = stage.members[0].audit().await?.service_account("woken", "tidegate").since(woken).writes();
-    assert!(in_member.entries.is_empty(), "{in_member:?}");
-    traffic.expect_no_loss(None)
+    traffic.expect_only(V1).await
 }
 
 #[tokio::test]

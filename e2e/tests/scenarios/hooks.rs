@@ -73,7 +73,8 @@ async fn a_release_passes_each_gate_in_turn_and_tells_the_rest() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_failing_test_and_a_rollback_hook_each_end_a_release() -> Result<()> {
+async fn hooks_end_releases_and_kurators_commands_go_to_a_load_tester_that_comes_and_goes_with_its_field() -> Result<()>
+{
     let hooks = Receiver::start().await?;
     let policy = with_hooks(json!([
         {"name": "smoke", "type": "pre-rollout", "url": hooks.url("/smoke"), "retries": 1, "timeoutSeconds": FOREVER},
@@ -83,10 +84,21 @@ async fn a_failing_test_and_a_rollback_hook_each_end_a_release() -> Result<()> {
     hooks.set("/smoke", 500);
     hooks.set("/stop", 403);
     let policy = merged(policy, json!({"trafficAnalysis": {"checkFailedTimes": 2}}));
-    let (stage, _controller, traffic) = adopted("hook-failures", &["ap-1"], policy).await?;
-    let weights = Weights::watch(&stage, "ap-1").await?;
+    let stage = stage("hook-failures", &["ap-1"]).await?;
+    let traffic = serving(&stage, &workload(V1)).await?;
+    let _controller = stage.controller(&[]).await?;
+    stage.apply(stage.hub(), &[merged(rollout(policy), json!({"spec": {"testLoader": true}}))]).await?;
+    stage.until_phase(0, "Ready").await?;
+    a_failing_test_and_a_rollback_hook_each_end_a_release(&stage, &hooks).await?;
+    traffic.expect_no_loss(None)?;
+    drop(traffic);
+    the_load_tester_gets_commands_and_follows_its_field(&stage).await
+}
+
+async fn a_failing_test_and_a_rollback_hook_each_end_a_release(stage: &Stage, hooks: &Receiver) -> Result<()> {
+    let weights = Weights::watch(stage, "ap-1").await?;
     stage.set_image(V2).await?;
-    let status = until_rolled_back(&stage, 1, "HookFailed").await?;
+    let status = until_rolled_back(stage, 1, "HookFailed").await?;
     expect_words(text(&status["message"]), &["hook smoke failed", "HTTP 500", "failed 2 times"])?;
     let tries = hooks.calls("/smoke");
     ensure!(tries.len() >= 4, "{tries:?}");
@@ -96,15 +108,12 @@ async fn a_failing_test_and_a_rollback_hook_each_end_a_release() -> Result<()> {
     stage.set_image(V3).await?;
     hooks.until_call("/smoke", |call| call["checksum"] != tries[0]["checksum"]).await?;
     hooks.set("/stop", 200);
-    until_rolled_back(&stage, 2, "RollbackHook").await?;
-    weights.expect(&[0]).await?;
-    traffic.expect_no_loss(None)
+    until_rolled_back(stage, 2, "RollbackHook").await?;
+    weights.expect(&[0]).await
 }
 
-#[tokio::test]
-async fn kurators_commands_go_to_a_load_tester_that_comes_and_goes_with_its_field() -> Result<()> {
+async fn the_load_tester_gets_commands_and_follows_its_field(stage: &Stage) -> Result<()> {
     let (private, shared) = (Receiver::start().await?, Receiver::start().await?);
-    let stage = stage("hook-loader", &["ap-1"]).await?;
     let (member, namespace) = (stage.members[0], &stage.namespace);
     let policy = json!({
         "trafficRouting": {"analysisTimes": 1},
@@ -112,10 +121,8 @@ async fn kurators_commands_go_to_a_load_tester_that_comes_and_goes_with_its_fiel
     });
     let apply =
         async |fields| stage.apply(stage.hub(), &[merged(rollout(policy.clone()), json!({"spec": fields}))]).await;
-    stage.deploy(&workload(V1)).await?;
-    let _controller = stage.controller(&[]).await?;
     apply(json!({"testLoader": true})).await?;
-    stage.until_phase(0, "Ready").await?;
+    stage.until_status("the new policy to be seen", |_| true).await?;
     let is_ready = |live: &Value| live["status"]["availableReplicas"] == 1;
     let loader = stage.until(member, "Deployment", "shop-testloader", "its pod", is_ready).await?;
 
@@ -131,17 +138,17 @@ async fn kurators_commands_go_to_a_load_tester_that_comes_and_goes_with_its_fiel
     assert_eq!(service["spec"]["selector"], loader["spec"]["selector"]["matchLabels"]);
     member.patch("Service", namespace, "shop-testloader", json!({"spec": {"selector": null}})).await?;
     member.expose(namespace, "shop-testloader", 80, private.port).await?;
-    stage.set_image(V2).await?;
+    stage.set_image("shop:v4").await?;
     let call = private.until_call("/", |_| true).await?;
     assert_eq!(call["metadata"], json!({"type": "cmd", "cmd": "hey shop-canary"}));
-    assert_eq!(weight(&stage, "ap-1").await?, 0);
+    assert_eq!(weight(stage, "ap-1").await?, 0);
 
     member.create_namespace("istio-system", &[]).await?;
     member.expose("istio-system", "istio-system-testloader-ap-1-loadtester", 80, shared.port).await?;
     apply(json!({})).await?;
     stage.until_gone(member, "Deployment", "shop-testloader").await?;
     stage.until_gone(member, "Service", "shop-testloader").await?;
-    give(&stage, "promote", &[]).await?;
+    give(stage, "promote", &[]).await?;
     assert_eq!(shared.until_call("/", |_| true).await?, call);
 
     apply(json!({"testLoader": true, "testLoaderImage": "loader:own"})).await?;
