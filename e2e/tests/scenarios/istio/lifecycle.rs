@@ -108,12 +108,16 @@ async fn run(namespace: &str, routes: Routes) -> Result<()> {
     traffic.expect_no_loss(Some(V3))
 }
 
+/// With the stand-in, `release`, `routing` and `removal` show the same, and `conformance::scoped` does for scoped callers.
 #[tokio::test]
+#[ignore = "only real Istio adds to other tests"]
 async fn with_a_generated_virtual_service() -> Result<()> {
     run("life-generated", Routes::GeneratedVirtualService).await
 }
 
+/// With the stand-in, `own_routes` shows the same, and `conformance::scoped` does for scoped callers.
 #[tokio::test]
+#[ignore = "only real Istio adds to other tests"]
 async fn with_the_users_own_virtual_service() -> Result<()> {
     run("life-own", Routes::OwnVirtualService).await
 }
@@ -123,7 +127,9 @@ async fn with_a_generated_http_route() -> Result<()> {
     run("life-generated-http", Routes::GeneratedHttpRoute).await
 }
 
+/// Without Istio, `traefik` shows the same, and `conformance::scoped` does for scoped callers.
 #[tokio::test]
+#[ignore = "only real Istio adds to other tests"]
 async fn with_the_users_own_http_route() -> Result<()> {
     run("life-own-http", Routes::OwnHttpRoute).await
 }
