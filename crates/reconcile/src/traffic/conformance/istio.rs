@@ -34,6 +34,29 @@ fn the_generated_route_is_exported_no_further_than_the_service() {
     }
 }
 
+#[test]
+fn a_gateways_route_that_outlived_its_rollout_is_not_taken_for_the_users_own() {
+    let mut cluster = Cluster::new("istio", json!({"trafficRouting": {"gateways": ["public"], "hosts": [HOST]}}));
+    let request = Request::to(Some(HOST));
+    cluster.reach(Want::Idle);
+    let reach_and_serve = |cluster: &mut Cluster, wants: [Want; 2]| {
+        for want in wants {
+            while cluster.reconcile(want) {
+                assert!(cluster.send(&request).is_served(), "on the way to {want:?}");
+            }
+            cluster.reach(want);
+        }
+    };
+    reach_and_serve(&mut cluster, [Want::Leaving, Want::Removed]);
+    assert_eq!(cluster.send(&request).percent(&["shop"]), 100.0);
+    assert_eq!(cluster.live(VIRTUAL_SERVICE, "shop").label(WORKLOAD_LABEL), None);
+
+    reach_and_serve(&mut cluster, [Want::Prepared, Want::Idle]);
+    let warnings = cluster.inspect().observed.warnings;
+    assert!(warnings.iter().all(|warning| warning.reason != Reason::RoutesNotGenerated), "{warnings:?}");
+    assert_eq!(cluster.live(VIRTUAL_SERVICE, "shop").label(WORKLOAD_LABEL), Some("shop"));
+}
+
 fn behind_a_gateway(port_name: &str, servers: &[(u32, &str)]) -> Cluster {
     let mut cluster = Cluster::new("istio", json!({"trafficRouting": {"gateways": ["mesh", "public"]}}));
     cluster.apply(Kind::Service, "shop", json!({"ports": [{"name": port_name, "port": 8080}]}));

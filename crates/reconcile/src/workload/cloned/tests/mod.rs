@@ -9,6 +9,7 @@ mod config_maps;
 mod drain;
 mod eject;
 mod kubectl;
+mod mesh_limits;
 mod other_writers;
 mod recovery;
 mod rejections;
