@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::{common::*, drill::*};
 
 #[tokio::test]
-async fn without_the_hub_weights_stay_and_members_are_still_repaired_and_then_the_release_goes_on() -> Result<()> {
+async fn without_the_hub_weights_stay_and_members_are_repaired_and_an_older_status_later_moves_nothing() -> Result<()> {
     let stage = stage("hub-down", &["ap-1"]).await?;
     let (member, traffic) = (stage.members[0], serving(&stage, &workload(V1)).await?);
     let link = stage.hub().link()?;
@@ -35,12 +35,34 @@ async fn without_the_hub_weights_stay_and_members_are_still_repaired_and_then_th
     link.set(LinkMode::Pass).await?;
     // It is refused until the controller can read the Fleet again.
     eventually("promote to be taken", PATIENCE, || give(&stage, "promote", &[])).await?;
-    until_step(&stage, 1, 50).await?;
+    let backup = until_step(&stage, 1, 50).await?;
     give(&stage, "promote", &[]).await?;
     stage.until_phase(1, "Succeeded").await?;
     weights.expect(&[0, 20, 50, 0]).await?;
     traffic.expect_only(V2).await?;
+
+    let restored = Mark::now();
+    let _controller = restore_status(&stage, controller, backup).await?;
+    let has_learned = |status: &Value| status["phase"] == "Ready" && cluster_status(status, "ap-1")["images"][0] == V2;
+    stage.until_status("the member's record", has_learned).await?;
+    traffic.expect_only(V2).await?;
+    assert_eq!(traffic.since(restored).to_image(V1), 0);
+    weights.expect(&[0, 20, 50, 0]).await?;
     traffic.expect_no_loss(None)
+}
+
+/// Gives the Rollout the status of a backup, once the member has recorded the release that has since succeeded.
+async fn restore_status(stage: &Stage, controller: Controller, backup: Value) -> Result<Controller> {
+    let is_recorded = |primary: &Value| {
+        let record = &primary["metadata"]["annotations"];
+        record["tidegate.dev/baseline"] == record["tidegate.dev/revision"]
+    };
+    stage.until(stage.members[0], "Deployment", "shop-primary", "the new baseline", is_recorded).await?;
+    drop(controller);
+    let patch = json!([{"op": "replace", "path": "/status", "value": backup}]).to_string();
+    let target = ["-n", &stage.namespace, "patch", "rollout/shop", "--subresource=status", "--type=json"];
+    stage.hub().kubectl(&[&target[..], &["-p", &patch]].concat()).await?;
+    stage.controller(&[]).await
 }
 
 /// Leaves the hub as a backup of its manifests would: the Rollout is made anew, with another uid and no status.
@@ -53,66 +75,35 @@ async fn restore(stage: &Stage, controller: Controller) -> Result<Controller> {
 }
 
 #[tokio::test]
-async fn a_restored_hub_takes_the_clones_back_judges_an_open_release_again_and_remembers_a_rejection() -> Result<()> {
+async fn a_restored_hub_takes_the_clones_back_remembers_a_rejection_and_judges_an_open_release_again() -> Result<()> {
     let (stage, controller, traffic) = adopted("restore", &["ap-1"], merged(steps(&[20, 50]), endless_bake())).await?;
     let (member, weights) = (stage.members[0], Weights::watch(&stage, "ap-1").await?);
+
+    // No check would catch this one: a person aborts it.
     stage.set_image(V2).await?;
-    until_stage(&stage, 1, "Bake").await?;
-
-    let restored = Timestamp::now();
-    let controller = restore(&stage, controller).await?;
-    until_stage(&stage, 1, "Bake").await?;
-    weights.expect(&[0, 20, 50, 0, 20, 50]).await?;
-    assert_eq!(traffic.all().filter(|one| one.role == "primary").to_image(V2), 0);
-    give(&stage, "promote", &[]).await?;
-    stage.until_phase(1, "Succeeded").await?;
-    let deletes = member.audit().await?.namespace("restore").verb("delete").since(restored);
-    assert!(deletes.entries.iter().all(|delete| delete.name != "shop-primary"), "{deletes:?}");
-    traffic.expect_only(V2).await?;
-
-    // No check would catch this one: a person aborted it.
-    stage.set_image(V3).await?;
-    until_stage(&stage, 2, "Bake").await?;
+    until_baking(&stage, 1).await?;
     give(&stage, "abort", &[]).await?;
-    stage.until_phase(2, "RolledBack").await?;
-    let restored = Mark::now();
-    let _controller = restore(&stage, controller).await?;
+    stage.until_phase(1, "RolledBack").await?;
+    let (restored, restored_at) = (Mark::now(), Timestamp::now());
+    let controller = restore(&stage, controller).await?;
     stage.until_status("the clones to be adopted", |status| cluster_status(status, "ap-1")["settled"] == true).await?;
     requests_in(&traffic, "ap-1", 6).await?;
     let status = stage.status().await?;
     ensure!(cluster_status(&status, "ap-1")["rejected"].is_string(), "the rejection is forgotten: {status:#}");
     expect_no_canary(&stage, "ap-1").await?;
-    stage.set_image("shop:v4").await?;
-    until_served_by(&traffic, "ap-1", "canary", "shop:v4").await?;
-    assert_eq!(traffic.since(restored).to_image(V3), 0);
-    traffic.expect_no_loss(None)
-}
 
-#[tokio::test]
-async fn a_hub_with_an_older_status_learns_from_the_member_and_moves_nothing() -> Result<()> {
-    let (stage, controller, traffic) = adopted("older-status", &["ap-1"], manual_steps(&[20])).await?;
-    let weights = Weights::watch(&stage, "ap-1").await?;
-    stage.set_image(V2).await?;
-    until_step(&stage, 1, 20).await?;
-    let backup = stage.status().await?;
+    stage.set_image(V3).await?;
+    until_served_by(&traffic, "ap-1", "canary", V3).await?;
+    stage.until_status("the next change to bake", |status| status["release"]["stage"] == "Bake").await?;
+    let _controller = restore(&stage, controller).await?;
+    until_baking(&stage, 1).await?;
+    weights.expect(&[0, 20, 50, 0, 20, 50, 0, 20, 50]).await?;
+    assert_eq!(traffic.all().filter(|one| one.role == "primary").to_image(V3), 0);
     give(&stage, "promote", &[]).await?;
     stage.until_phase(1, "Succeeded").await?;
-    let is_recorded = |primary: &Value| {
-        let record = &primary["metadata"]["annotations"];
-        record["tidegate.dev/baseline"] == record["tidegate.dev/revision"]
-    };
-    stage.until(stage.members[0], "Deployment", "shop-primary", "the new baseline", is_recorded).await?;
-
-    drop(controller);
-    let restored = Mark::now();
-    let patch = json!([{"op": "replace", "path": "/status", "value": backup}]).to_string();
-    let target = ["-n", &stage.namespace, "patch", "rollout/shop", "--subresource=status", "--type=json"];
-    stage.hub().kubectl(&[&target[..], &["-p", &patch]].concat()).await?;
-    let _controller = stage.controller(&[]).await?;
-    let has_learned = |status: &Value| status["phase"] == "Ready" && cluster_status(status, "ap-1")["images"][0] == V2;
-    stage.until_status("the member's record", has_learned).await?;
-    traffic.expect_only(V2).await?;
-    assert_eq!(traffic.since(restored).to_image(V1), 0);
-    weights.expect(&[0, 20, 0]).await?;
+    let deletes = member.audit().await?.namespace("restore").verb("delete").since(restored_at);
+    assert!(deletes.entries.iter().all(|delete| delete.name != "shop-primary"), "{deletes:?}");
+    traffic.expect_only(V3).await?;
+    assert_eq!(traffic.since(restored).to_image(V2), 0);
     traffic.expect_no_loss(None)
 }

@@ -6,10 +6,10 @@ use crate::{
     member::{patch, until_condition, until_size},
 };
 
-/// `members`, adopted. The controller reaches us-1 through the link.
+/// `members`, adopted. The controller reaches the last one through the link.
 async fn linked(namespace: &str, members: &[&str], policy: Value) -> Result<(Stage, Controller, Traffic, Link)> {
     let stage = stage(namespace, members).await?;
-    let link = stage.link(stage.lab.cluster("us-1")).await?;
+    let link = stage.link(stage.members[members.len() - 1]).await?;
     let traffic = serving(&stage, &workload(V1)).await?;
     let controller = adopt(&stage, policy).await?;
     Ok((stage, controller, traffic, link))
@@ -45,10 +45,33 @@ async fn expect_rollback_in_two_parts(stage: &Stage, traffic: &Traffic, link: &L
     traffic.expect_no_loss(None)
 }
 
+/// Has admission undo the write that parks the template, which must be reported and not repeated.
+async fn expect_an_undone_write_to_be_reported(stage: &Stage, link: &Link) -> Result<()> {
+    link.undo_patches("/deployments/shop?");
+    let patches = || {
+        link.requests().iter().filter(|one| one.method == "PATCH" && one.path.contains("/deployments/shop?")).count()
+    };
+    let before = patches();
+    patch(stage, "Deployment", "shop", json!({"spec": {"replicas": 2}})).await?;
+    let words = ["spec.replicas", "Deployment lost-writes/shop"];
+    let status = until_condition(stage, "UndoneByAdmission", &words).await?;
+    assert!(condition(&status, "Contested").is_null(), "{status:#}");
+    stage.until(stage.members[0], "Deployment", "shop", "its pods", |live| live["status"]["replicas"] == 2).await?;
+    assert_eq!(patches() - before, 1);
+
+    link.clear_faults();
+    patch(stage, "Deployment", "shop", json!({"spec": {"replicas": 3}})).await?;
+    until_size(stage, "shop", 0).await?;
+    stage.until_status("the warning to end", |status| condition(status, "UndoneByAdmission").is_null()).await.map(drop)
+}
+
 #[tokio::test]
-async fn a_weight_write_that_arrives_after_an_abort_cannot_undo_it() -> Result<()> {
-    let (stage, _controller, traffic, link) = linked("delayed", &["us-1"], manual_steps(&[20, 50])).await?;
-    let weights = Weights::watch(&stage, "us-1").await?;
+async fn a_write_that_admission_undoes_is_not_repeated_and_one_that_arrives_after_an_abort_cannot_undo_it() -> Result<()>
+{
+    let (stage, _controller, traffic, link) = linked("lost-writes", &["eu-1"], manual_steps(&[20, 50])).await?;
+    expect_an_undone_write_to_be_reported(&stage, &link).await?;
+
+    let weights = Weights::watch(&stage, "eu-1").await?;
     stage.set_image(V2).await?;
     until_step(&stage, 1, 20).await?;
     let next_write = link.delay("PATCH", "/virtualservices/shop");
@@ -134,28 +157,4 @@ async fn expired_or_silent_watches_and_a_rotated_token_hide_no_change() -> Resul
     link.silence_watches();
     stage.set_image(V3).await?;
     stage.until_phase(2, "Progressing").await.map(drop)
-}
-
-#[tokio::test]
-async fn a_write_that_admission_undoes_is_reported_and_not_repeated() -> Result<()> {
-    let stage = stage("undone", &["eu-1"]).await?;
-    let link = stage.link(stage.members[0]).await?;
-    stage.deploy(&workload(V1)).await?;
-    let _controller = adopt(&stage, endless_bake()).await?;
-    link.undo_patches("/deployments/shop?");
-    let patches = || {
-        link.requests().iter().filter(|one| one.method == "PATCH" && one.path.contains("/deployments/shop?")).count()
-    };
-    let before = patches();
-    patch(&stage, "Deployment", "shop", json!({"spec": {"replicas": 2}})).await?;
-    let words = ["spec.replicas", "Deployment undone/shop"];
-    let status = until_condition(&stage, "UndoneByAdmission", &words).await?;
-    assert!(condition(&status, "Contested").is_null(), "{status:#}");
-    stage.until(stage.members[0], "Deployment", "shop", "its pods", |live| live["status"]["replicas"] == 2).await?;
-    assert_eq!(patches() - before, 1);
-
-    link.clear_faults();
-    patch(&stage, "Deployment", "shop", json!({"spec": {"replicas": 3}})).await?;
-    until_size(&stage, "shop", 0).await?;
-    stage.until_status("the warning to end", |status| condition(status, "UndoneByAdmission").is_null()).await.map(drop)
 }
