@@ -23,7 +23,10 @@ mod schedules;
 mod step_checks;
 mod steps;
 mod stopped;
+mod strategies;
 mod superseding;
+mod undo;
+mod unready;
 mod waves;
 
 use std::collections::BTreeMap;

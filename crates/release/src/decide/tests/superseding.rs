@@ -54,3 +54,24 @@ fn a_rejected_change_that_arrives_late_in_another_cluster_stays_rejected() {
     assert_eq!(world.apply("v2").after(LONG), "v1+0 v1+0 RolledBack CheckFailed");
     assert_eq!((world.status.release_number(), &*world.weights("b")), (1, "0"));
 }
+
+#[test]
+fn a_rejected_image_stays_rejected_in_a_cluster_whose_change_differs_otherwise() {
+    let mut world = World::adopted(two_waves(json!({}), json!({})));
+    world.value = 9.0;
+    world.member("a").template = "shop:v2".into();
+    world.until("v1+0 v1+0 RolledBack").value = 0.0;
+
+    // This cluster has a setting of its own, so only the image gives the change away.
+    world.member("b").template = "with-a-region".into();
+    for _ in 0..LONG {
+        let Some(ClusterReport::Reconciled(report)) = world.run(1).seen.reports.get_mut("b") else { unreachable!() };
+        let source = report.observed.source.as_mut().unwrap();
+        source.images = vec!["shop:v2".into()];
+        source.change.as_mut().unwrap().images = vec!["shop:v2".into()];
+    }
+    assert_eq!((&*world.summary(), world.status.release_number()), ("v1+0 v1+0 RolledBack CheckFailed", 1));
+    assert!(world.status.cluster("b").unwrap().rejected.is_some());
+    assert_eq!((&*world.weights("b"), &world.members["b"].record.canary), ("0", &None));
+    assert_eq!(world.members["b"].primaries, ["v1"]);
+}

@@ -15,6 +15,7 @@ mod recovery;
 mod rejections;
 mod related_objects;
 mod shared_service;
+mod services;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
