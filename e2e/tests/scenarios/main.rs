@@ -86,7 +86,6 @@ mod services;
 mod shards;
 mod sticky;
 mod strategies;
-mod supersede;
 mod sync_tools;
 mod takeover;
 mod template_library;

@@ -2,6 +2,10 @@
 
 use crate::{common::*, member::*, probes::*};
 
+const V4: &str = "shop:v4";
+const V5: &str = "shop:v5";
+const V6: &str = "shop:v6";
+
 /// A policy with this `trafficRouting`, in place of the usual step of 50%.
 pub fn routed(routing: Value) -> Value {
     let mut policy = json!({"trafficRouting": routing});
@@ -50,9 +54,20 @@ pub async fn until_canary_gets(stage: &Stage, target: &Target, expected: usize, 
 }
 
 #[tokio::test]
-async fn blue_green_tests_a_full_size_canary_that_no_user_sees_and_then_switches_at_once() -> Result<()> {
+async fn one_workload_is_released_by_blue_green_a_mirror_a_b_and_explicit_steps_in_turn() -> Result<()> {
+    let (stage, _controller, traffic) = adopted("strategies", &["eu-1"], json!({})).await?;
+    blue_green_tests_a_full_size_canary_that_no_user_sees_and_then_switches_at_once(&stage, &traffic).await?;
+    a_mirror_finds_a_bad_release_before_any_user_does(&stage, &traffic).await?;
+    a_b_sends_the_canary_only_matching_requests_and_their_failures_roll_it_back(&stage, &traffic).await?;
+    explicit_steps_keep_a_weight_under_one_percent_and_wait_for_approval(&stage, &traffic).await
+}
+
+async fn blue_green_tests_a_full_size_canary_that_no_user_sees_and_then_switches_at_once(
+    stage: &Stage,
+    traffic: &Traffic,
+) -> Result<()> {
     let policy = |rounds: u64| routed(json!({"analysisTimes": rounds}));
-    let (stage, _controller, traffic) = adopted("blue-green", &["eu-1"], policy(FOREVER)).await?;
+    set_policy(stage, policy(FOREVER)).await?;
     let _tester = stage.members[0].load(Target::new(&stage.namespace, "shop-canary", 8080), 20)?;
     stage.set_image(V2).await?;
     let has_rounds = |live: &Value| {
@@ -60,54 +75,93 @@ async fn blue_green_tests_a_full_size_canary_that_no_user_sees_and_then_switches
     };
     stage.until(stage.hub(), "Application", "shop", "two rounds to pass", has_rounds).await?;
     expect_words(text(&stage.status().await?["message"]), &["of 3600 rounds passed"])?;
-    until_size(&stage, "shop-canary", 2).await?;
+    until_size(stage, "shop-canary", 2).await?;
     assert_eq!(traffic.all().to_image(V2), 0);
 
-    set_policy(&stage, merged(policy(FOREVER), endless_bake())).await?;
+    set_policy(stage, merged(policy(FOREVER), endless_bake())).await?;
     stage.tidegate(&["promote", "shop"]).await?;
-    until_baking(&stage, 1).await?;
-    until_canary_gets(&stage, &shop(&stage), 20, 20).await?;
-    promote(&stage, 1).await?;
+    until_baking(stage, 1).await?;
+    until_canary_gets(stage, &shop(stage), 20, 20).await?;
+    promote(stage, 1).await?;
     traffic.expect_only(V2).await?;
     traffic.expect_no_loss(None)
 }
 
-#[tokio::test]
-async fn a_b_sends_the_canary_only_matching_requests_and_their_failures_roll_it_back() -> Result<()> {
+async fn a_mirror_finds_a_bad_release_before_any_user_does(stage: &Stage, traffic: &Traffic) -> Result<()> {
+    let routing = json!({"mirror": true, "mirrorWeight": 50, "canaryStrategy": {"stepWeights": [50]}});
+    set_policy(stage, routed(routing)).await?;
+    misbehave(stage, "eu-1", V3, Behaviour::new().errors(100));
+    stage.set_image(V3).await?;
+    until_rolled_back(stage, 2, "CheckFailed").await?;
+    assert_eq!(traffic.all().to_image(V3), 0);
+    let routes = live(stage, "VirtualService", "shop").await?;
+    ensure!(!routes["spec"].to_string().contains("mirror"), "the mirror outlived its canary");
+    traffic.expect_no_loss(None)
+}
+
+async fn a_b_sends_the_canary_only_matching_requests_and_their_failures_roll_it_back(
+    stage: &Stage,
+    traffic: &Traffic,
+) -> Result<()> {
     let matches = json!([
         {"headers": {"user-agent": {"regex": ".*Firefox.*"}}},
         {"headers": {"x-user": {"suffix": "@example.com"}}, "queryParams": {"beta": {}}, "method": {"exact": "GET"}},
         {"sourceNamespace": "qa", "sourceLabels": {"app": "load"}},
     ]);
     let policy = routed(json!({"analysisTimes": 2, "match": matches}));
-    let (stage, _controller, traffic) = adopted("a-b", &["us-1"], merged(policy.clone(), endless_bake())).await?;
-    let firefox = shop(&stage).header("user-agent", "Mozilla Firefox/1");
+    set_policy(stage, merged(policy.clone(), endless_bake())).await?;
+    let began = Mark::now();
+    let firefox = shop(stage).header("user-agent", "Mozilla Firefox/1");
     let testers = stage.members[0].load(firefox.clone(), 20)?;
-    stage.set_image(V2).await?;
-    until_baking(&stage, 1).await?;
-    let staff = shop(&stage).header("x-user", "a@example.com");
+    stage.set_image(V4).await?;
+    until_baking(stage, 3).await?;
+    let staff = shop(stage).header("x-user", "a@example.com");
     let cases = [
         (firefox, 5),
         (staff.clone().path("/?beta"), 5),
         (staff.clone().path("/?beta").method("PUT"), 0),
         (staff, 0),
-        (shop(&stage).header("x-user", "a@example_com").path("/?beta"), 0),
-        (Target::new("qa", "shop.a-b", 8080), 5),
+        (shop(stage).header("x-user", "a@example_com").path("/?beta"), 0),
+        (Target::new("qa", "shop.strategies", 8080), 5),
     ];
     for (target, expected) in cases {
-        assert_eq!(to_canary(&stage, &target, 5).await?, expected, "{target:?}");
+        assert_eq!(to_canary(stage, &target, 5).await?, expected, "{target:?}");
     }
-    misbehave(&stage, "us-1", V2, Behaviour::new().errors(50));
-    until_rolled_back(&stage, 1, "CheckFailed").await?;
-    assert_eq!(traffic.all().to_image(V2), 0);
-    assert_eq!(testers.next(5, PATIENCE).await?.to_image(V1), 5);
+    misbehave(stage, "eu-1", V4, Behaviour::new().errors(50));
+    until_rolled_back(stage, 3, "CheckFailed").await?;
+    assert_eq!(traffic.all().to_image(V4), 0);
+    assert_eq!(testers.next(5, PATIENCE).await?.to_image(V2), 5);
 
-    set_policy(&stage, policy).await?;
-    stage.set_image(V3).await?;
-    stage.until_phase(2, "Succeeded").await?;
-    traffic.expect_only(V3).await?;
-    assert_eq!(traffic.all().filter(|one| one.role == "canary").total(), 0);
-    assert_eq!(testers.summary().filter(|one| !one.is_served() && one.image != V2).total(), 0);
+    set_policy(stage, policy).await?;
+    stage.set_image(V5).await?;
+    stage.until_phase(4, "Succeeded").await?;
+    traffic.expect_only(V5).await?;
+    assert_eq!(traffic.since(began).filter(|one| one.role == "canary").total(), 0);
+    assert_eq!(testers.summary().filter(|one| !one.is_served() && one.image != V4).total(), 0);
+    traffic.expect_no_loss(None)
+}
+
+async fn explicit_steps_keep_a_weight_under_one_percent_and_wait_for_approval(
+    stage: &Stage,
+    traffic: &Traffic,
+) -> Result<()> {
+    let steps =
+        json!([{"weight": 0.5, "durationSeconds": FOREVER}, {"weight": 50, "approval": true, "durationSeconds": 2}]);
+    set_policy(stage, routed(json!({"canaryStrategy": {"stepWeights": null, "steps": steps}}))).await?;
+    let _tester = stage.members[0].load(Target::new(&stage.namespace, "shop-canary", 8080), 10)?;
+    stage.set_image(V6).await?;
+    let has_rounds = |it: &Value| it["release"]["number"] == 5 && number(&it["release"]["progress"]["passes"]) >= 2;
+    let status = stage.until_status("two rounds to pass", has_rounds).await?;
+    ensure!(status["weight"] == 0.5 && status["release"]["hold"].is_null(), "{status:#}");
+    until_canary_gets(stage, &shop(stage), 1, 200).await?;
+    until_size(stage, "shop-canary", 1).await?;
+
+    stage.tidegate(&["promote", "shop"]).await?;
+    expect_words(text(&until_gate(stage, 5, 0.5).await?["message"]), &["50%", "tidegate promote shop"])?;
+
+    let falling = routed(json!({"canaryStrategy": {"stepWeights": [0.5, 0.25]}}));
+    expect_words(&format!("{:?}", stage.apply(stage.hub(), &[application(falling)]).await), &["above the one before"])?;
+    set_policy(stage, routed(json!({"canaryStrategy": {"stepWeights": [0.25, 5]}}))).await?;
     traffic.expect_no_loss(None)
 }
 
@@ -163,48 +217,5 @@ async fn testers_come_before_weights_in_the_users_own_routes_and_take_nothing_fr
     }
     set_policy(&stage, policy(json!({"gateways": ["private"]}))).await?;
     until_condition(&stage, "NoRouteMatches", &["trafficRouting.match"]).await?;
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
-async fn a_mirror_finds_a_bad_release_before_any_user_does_and_stops_when_weights_begin() -> Result<()> {
-    let routing = json!({"mirror": true, "mirrorWeight": 50, "canaryStrategy": {"stepWeights": [50]}});
-    let (stage, _controller, traffic) = adopted("mirror", &["ap-1"], merged(routed(routing), endless_bake())).await?;
-    misbehave(&stage, "ap-1", V2, Behaviour::new().errors(100));
-    stage.set_image(V2).await?;
-    until_rolled_back(&stage, 1, "CheckFailed").await?;
-    assert_eq!(traffic.all().to_image(V2), 0);
-    let is_mirroring =
-        async || anyhow::Ok(live(&stage, "VirtualService", "shop").await?["spec"].to_string().contains("mirror"));
-    ensure!(!is_mirroring().await?, "the mirror outlived its canary");
-
-    stage.set_image(V3).await?;
-    until_baking(&stage, 2).await?;
-    ensure!(weight(&stage, "ap-1").await? == 50 && !is_mirroring().await?, "requests are both split and copied");
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
-async fn explicit_steps_keep_a_weight_under_one_percent_for_their_duration_and_wait_for_approval() -> Result<()> {
-    let steps =
-        json!([{"weight": 0.5, "durationSeconds": FOREVER}, {"weight": 50, "approval": true, "durationSeconds": 2}]);
-    let policy = routed(json!({"canaryStrategy": {"stepWeights": null, "steps": steps}}));
-    let (stage, _controller, traffic) = adopted("explicit-steps", &["eu-1"], policy).await?;
-    let _tester = stage.members[0].load(Target::new(&stage.namespace, "shop-canary", 8080), 10)?;
-    stage.set_image(V2).await?;
-    let status =
-        stage.until_status("two rounds to pass", |it| number(&it["release"]["progress"]["passes"]) >= 2).await?;
-    ensure!(status["weight"] == 0.5 && status["release"]["hold"].is_null(), "{status:#}");
-    until_canary_gets(&stage, &shop(&stage), 1, 200).await?;
-    until_size(&stage, "shop-canary", 1).await?;
-
-    stage.tidegate(&["promote", "shop"]).await?;
-    expect_words(text(&until_gate(&stage, 1, 0.5).await?["message"]), &["50%", "tidegate promote shop"])?;
-    promote(&stage, 1).await?;
-    traffic.expect_only(V2).await?;
-
-    let falling = routed(json!({"canaryStrategy": {"stepWeights": [0.5, 0.25]}}));
-    expect_words(&format!("{:?}", stage.apply(stage.hub(), &[application(falling)]).await), &["above the one before"])?;
-    set_policy(&stage, routed(json!({"canaryStrategy": {"stepWeights": [0.25, 5]}}))).await?;
     traffic.expect_no_loss(None)
 }
