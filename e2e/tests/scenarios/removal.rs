@@ -59,7 +59,7 @@ async fn each_way_of_removal_hands_an_idle_slow_starter_back_as_it_was() -> Resu
 }
 
 #[tokio::test]
-async fn removal_in_mid_release_never_wakes_the_unjudged_template() -> Result<()> {
+async fn removal_in_mid_release_never_wakes_the_unjudged_template_and_a_lost_member_can_be_abandoned() -> Result<()> {
     let (stage, _controller, traffic) = adopted("remove-open", &["eu-1", "us-1", "ap-1"], endless_bake()).await?;
     stage.set_image(V2).await?;
     until_baking(&stage, 1).await?;
@@ -85,64 +85,65 @@ async fn removal_in_mid_release_never_wakes_the_unjudged_template() -> Result<()
 
     // With the serving revision back in the template, a removal completes.
     stage.set_image(V1).await?;
-    stage.set_fleet(&["eu-1", "us-1"]).await?;
+    stage.attach(stage.members[2]).await?;
+    let link = stage.link(stage.members[2]).await?;
+    stage.set_fleet(&["eu-1", "us-1", "ap-1"]).await?;
     stage.apply(stage.hub(), &[application(json!({}))]).await?;
     stage.until_phase(0, "Ready").await?;
-    remove(&stage).await?;
-    for member in &stage.members[..2] {
-        expect_handed_back(&stage, member, V1).await?;
-    }
+    link.set(LinkMode::Refuse).await?;
+    a_member_that_is_gone_for_good_is_named_and_can_be_abandoned(&stage).await?;
     traffic.expect_no_loss(None)
 }
 
+/// Removes the Application while ap-1 can't be reached.
+async fn a_member_that_is_gone_for_good_is_named_and_can_be_abandoned(stage: &Stage) -> Result<()> {
+    until_condition(stage, "Unreachable", &["ap-1"]).await?;
+    stage.hub().delete("Application", &stage.namespace, "shop").await?;
+    until_left(stage, "eu-1").await?;
+    let status = until_left(stage, "us-1").await?;
+    expect_words(text(&status["message"]), &["tidegate abandon", "ap-1"])?;
+    for member in &stage.members[..2] {
+        expect_handed_back(stage, member, V1).await?;
+    }
+    stage.tidegate(&["abandon", "shop", "--cluster", "ap-1"]).await?;
+    stage.until_gone(stage.hub(), "Rollout", "shop").await?;
+    stage.until_gone(stage.hub(), "Application", "shop").await?;
+    expect_primary_kept(stage, stage.members[2]).await
+}
+
 #[tokio::test]
-async fn without_revert_on_deletion_the_primary_goes_on_serving() -> Result<()> {
+async fn the_primary_goes_on_serving_without_revert_on_deletion_and_when_its_deployment_is_deleted() -> Result<()> {
     let (stage, _controller, traffic) = adopted("remove-keep", &["eu-1"], json!({"revertOnDeletion": false})).await?;
     remove(&stage).await?;
     expect_primary_kept(&stage, stage.members[0]).await?;
     assert_eq!(replace_a_pod(&stage, "shop").await?.image, V1);
     traffic.expect_only(V1).await?;
-    traffic.expect_no_loss(None)
+
+    stage.apply(stage.hub(), &[application(json!({}))]).await?;
+    stage.until_phase(0, "Ready").await?;
+    a_deleted_deployment_leaves_the_primary_serving_and_does_not_block_removal(&stage, &traffic).await
 }
 
-#[tokio::test]
-async fn a_deleted_deployment_leaves_the_primary_serving_and_does_not_block_removal() -> Result<()> {
-    let (stage, _controller, traffic) = adopted("remove-template", &["eu-1"], json!({})).await?;
+async fn a_deleted_deployment_leaves_the_primary_serving_and_does_not_block_removal(
+    stage: &Stage,
+    traffic: &Traffic,
+) -> Result<()> {
     let delete = async || {
         stage.members[0].delete("Deployment", &stage.namespace, "shop").await?;
-        until_condition(&stage, "WorkloadMissing", &["Deployment remove-template/shop", "goes on serving"]).await?;
+        until_condition(stage, "WorkloadMissing", &["Deployment remove-keep/shop", "goes on serving"]).await?;
         traffic.expect_only(V1).await
     };
     delete().await?;
 
     // Made anew it has no gate, but the Service leaves its pods out.
-    misbehave(&stage, "eu-1", V1, Behaviour::new().start_delay(Duration::from_secs(1)));
+    misbehave(stage, "eu-1", V1, Behaviour::new().start_delay(Duration::from_secs(1)));
     stage.apply_to_members(&[deployment(V1, json!({}))]).await?;
-    until_repaired(&stage).await?;
-    until_condition(&stage, "Ready", &[]).await?;
+    until_repaired(stage).await?;
+    until_condition(stage, "Ready", &[]).await?;
     assert_eq!(stage.status().await?["release"], Value::Null);
 
     delete().await?;
     traffic.expect_no_loss(None)?;
-    remove(&stage).await?;
-    expect_no_trace(&stage, stage.members[0]).await
-}
-
-#[tokio::test]
-async fn a_member_that_is_gone_for_good_is_named_and_can_be_abandoned() -> Result<()> {
-    let stage = stage("remove-gone", &["eu-1", "us-1"]).await?;
-    let traffic = serving(&stage, &workload(V1)).await?;
-    let link = stage.link(stage.members[1]).await?;
-    let _controller = adopt(&stage, json!({})).await?;
-    link.set(LinkMode::Refuse).await?;
-    until_condition(&stage, "Unreachable", &["us-1"]).await?;
-
-    stage.hub().delete("Application", &stage.namespace, "shop").await?;
-    let status = until_left(&stage, "eu-1").await?;
-    ensure!(text(&status["message"]).contains("tidegate abandon") && text(&status["message"]).contains("us-1"));
-    expect_handed_back(&stage, stage.members[0], V1).await?;
-    stage.tidegate(&["abandon", "shop", "--cluster", "us-1"]).await?;
-    stage.until_gone(stage.hub(), "Application", "shop").await?;
-    expect_primary_kept(&stage, stage.members[1]).await?;
-    traffic.expect_no_loss(None)
+    remove(stage).await?;
+    expect_no_trace(stage, stage.members[0]).await
 }

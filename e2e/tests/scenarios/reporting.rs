@@ -7,7 +7,7 @@ async fn until_metrics(controller: &Controller, lines: &[&str]) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_release_and_its_rollback_show_in_list_status_events_logs_and_metrics() -> Result<()> {
+async fn a_release_its_rollback_and_warnings_show_in_list_status_events_logs_and_metrics() -> Result<()> {
     let (stage, controller, traffic) = adopted("reports", &["eu-1"], endless_bake()).await?;
     let watch = stage.lab.spawn("reports-watch", stage.command(&["status", "shop", "--watch"])?)?;
     stage.set_image(V2).await?;
@@ -55,12 +55,13 @@ async fn a_release_and_its_rollback_show_in_list_status_events_logs_and_metrics(
     let entry = entries.find(|entry| entry["reason"] == "RollingBack").unwrap_or_default();
     assert_eq!((text(&entry["level"]), text(&entry["rollout"])), ("WARN", "shop"), "{log}");
     expect_words(text(&entry["message"]), &why)?;
+    drop(watch);
+
+    no_sidecar_injection_and_fields_without_effect_are_warnings_that_stop_nothing(&stage).await?;
     traffic.expect_no_loss(Some(V2))
 }
 
-#[tokio::test]
-async fn no_sidecar_injection_and_fields_without_effect_are_warnings_that_stop_nothing() -> Result<()> {
-    let (stage, _controller, traffic) = adopted("warnings", &["ap-1"], json!({})).await?;
+async fn no_sidecar_injection_and_fields_without_effect_are_warnings_that_stop_nothing(stage: &Stage) -> Result<()> {
     let mut idle = application(json!({}));
     idle["spec"]["syncPolicies"][0]["rollout"]["testLoaderImage"] = "loader:v1".into();
     stage.apply(stage.hub(), &[idle]).await?;
@@ -69,10 +70,11 @@ async fn no_sidecar_injection_and_fields_without_effect_are_warnings_that_stop_n
         stage.members[0].patch("Namespace", "", &stage.namespace, patch).await
     };
     set_injection(Value::Null).await?;
-    stage.set_image(V2).await?;
-    let status = stage.until_phase(1, "Succeeded").await?;
+    stage.until_status("the new policy", |status| !condition(status, "NotActedOn").is_null()).await?;
+    stage.set_image(V3).await?;
+    let status = stage.until_phase(2, "Succeeded").await?;
     let warnings = [
-        ("NoSidecarInjection", ["ap-1", "Namespace warnings", "istio-injection=enabled"]),
+        ("NoSidecarInjection", ["eu-1", "Namespace reports", "istio-injection=enabled"]),
         ("NotActedOn", ["not acted on", "spec", "testLoaderImage"]),
     ];
     let is_ready = |live: &Value| !condition(&live["status"], "Ready").is_null();
@@ -85,10 +87,9 @@ async fn no_sidecar_injection_and_fields_without_effect_are_warnings_that_stop_n
     }
 
     set_injection("enabled".into()).await?;
-    set_policy(&stage, json!({})).await?;
+    set_policy(stage, json!({})).await?;
     let is_calm = |status: &Value| warnings.iter().all(|(kind, _)| condition(status, kind).is_null());
-    stage.until_status("the warnings to go", is_calm).await?;
-    traffic.expect_no_loss(None)
+    stage.until_status("the warnings to go", is_calm).await.map(drop)
 }
 
 #[tokio::test]

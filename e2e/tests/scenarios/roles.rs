@@ -2,7 +2,15 @@
 
 use std::process::Command;
 
-use crate::{common::*, drill::until_step, install::*, member::object};
+use crate::{
+    common::*,
+    drill::{manual_steps, until_step},
+    install::*,
+    member::object,
+};
+
+const SHOP: [(&str, &str); 2] = [("Rollout", "shop"), ("Application", "shop")];
+const FLEET: [(&str, &str); 2] = [("Fleet", "prod"), ("AttachedCluster", "ap-1")];
 
 /// Binds one of the chart's roles to a new service account, and returns the path of its kubeconfig.
 async fn holder_of(stage: &Stage, role: &str) -> Result<String> {
@@ -19,19 +27,18 @@ async fn holder_of(stage: &Stage, role: &str) -> Result<String> {
 }
 
 #[tokio::test]
-async fn a_viewer_only_looks_and_others_give_only_their_commands_in_their_own_names() -> Result<()> {
+async fn a_viewer_only_looks_others_give_only_their_own_commands_and_argo_cds_health_checks_follow() -> Result<()> {
     let stage = stage("roles", &["ap-1"]).await?;
     let credentials = install_roles(&stage, "userRoles=true").await?;
     let (viewer, operator) = (holder_of(&stage, "viewer").await?, holder_of(&stage, "operator").await?);
-    let _traffic = serving(&stage, &workload(V1)).await?;
-    let _controller = stage.controller_with(&credentials, &[]).await?;
-    stage
-        .apply(
-            stage.hub(),
-            &[application(json!({"waves": [{"name": "all", "approval": true, "bakeSeconds": FOREVER}]}))],
-        )
-        .await?;
+    let argo = ArgoCd::install(&stage).await?;
+    argo.until(&FLEET, &["Progressing: ", "not looked at"]).await?;
+    stage.deploy(&workload(V1)).await?;
+    let controller = stage.controller_with(&credentials, &[]).await?;
+    let policy = merged(manual_steps(&[50]), json!({"waves": [{"name": "all", "approval": true}]}));
+    stage.apply(stage.hub(), &[application(policy)]).await?;
     stage.until_phase(0, "Ready").await?;
+    argo.until(&[SHOP, FLEET].concat(), &["Healthy: "]).await?;
     stage.set_image(V2).await?;
     stage.until_phase(1, "Paused").await?;
 
@@ -69,9 +76,17 @@ async fn a_viewer_only_looks_and_others_give_only_their_commands_in_their_own_na
     }
     nobody_gives_a_command_in_anothers_name(&stage, &operator).await?;
     each_command_is_granted_by_itself(&stage).await?;
+    argo.follows_a_step_and_a_pause().await?;
     an_abort_does_not_wait_for_its_user(&stage).await?;
+    argo.until(&SHOP, &["Degraded: ", "is rolled back"]).await?;
     // The policy holds back nobody else.
-    set_policy(&stage, json!({})).await
+    set_policy(&stage, json!({})).await?;
+
+    stage.store_kubeconfig("ap-1", "not a kubeconfig").await?;
+    argo.until(&FLEET, &["Degraded: "]).await?;
+    drop(controller);
+    stage.apply(stage.hub(), &[application(endless_bake())]).await?;
+    argo.until(&SHOP[1..], &["Progressing: ", "not looked at"]).await
 }
 
 async fn nobody_gives_a_command_in_anothers_name(stage: &Stage, operator: &str) -> Result<()> {
@@ -170,45 +185,40 @@ pub fn health(stage: &Stage, patch: &Value, object: &Value) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-#[tokio::test]
-async fn argo_cds_health_checks_follow_a_release() -> Result<()> {
-    let stage = stage("argo-health", &["ap-1"]).await?;
-    stage.hub().apply("argo-health", "{apiVersion: v1, kind: ConfigMap, metadata: {name: argocd-cm}}").await?;
-    let patch = format!("--patch-file={}", in_repository("deploy/argocd/health.yaml"));
-    stage.hub().kubectl(&["-n", "argo-health", "patch", "configmap", "argocd-cm", &patch]).await?;
-    let settings = stage.hub().get("ConfigMap", "argo-health", "argocd-cm").await?;
-    let until = async |objects: &[(&str, &str)], words: &[&str]| {
+/// Argo CD's ConfigMap, with the health checks in `deploy/argocd/`.
+struct ArgoCd<'a> {
+    stage: &'a Stage,
+    settings: Value,
+}
+
+impl<'a> ArgoCd<'a> {
+    async fn install(stage: &'a Stage) -> Result<Self> {
+        let (hub, namespace) = (stage.hub(), &stage.namespace);
+        hub.apply(namespace, "{apiVersion: v1, kind: ConfigMap, metadata: {name: argocd-cm}}").await?;
+        let patch = format!("--patch-file={}", in_repository("deploy/argocd/health.yaml"));
+        hub.kubectl(&["-n", namespace, "patch", "configmap", "argocd-cm", &patch]).await?;
+        Ok(ArgoCd { stage, settings: hub.get("ConfigMap", namespace, "argocd-cm").await? })
+    }
+
+    /// Waits until the health of each object has these words.
+    async fn until(&self, objects: &[(&str, &str)], words: &[&str]) -> Result<()> {
         for (kind, name) in objects {
             eventually(&format!("the health of {kind} {name}"), PATIENCE, || async {
-                expect_words(&health(&stage, &settings, &stage.hub().get(kind, "argo-health", name).await?)?, words)
+                let live = self.stage.hub().get(kind, &self.stage.namespace, name).await?;
+                expect_words(&health(self.stage, &self.settings, &live)?, words)
             })
             .await?;
         }
-        anyhow::Ok(())
-    };
-    let (both, fleet) =
-        ([("Rollout", "shop"), ("Application", "shop")], [("Fleet", "prod"), ("AttachedCluster", "ap-1")]);
+        Ok(())
+    }
 
-    until(&fleet, &["Progressing: ", "not looked at"]).await?;
-    stage.deploy(&workload(V1)).await?;
-    let controller = adopt(&stage, json!({"trafficAnalysis": {"checkIntervalSeconds": 300}})).await?;
-    until(&[both, fleet].concat(), &["Healthy: "]).await?;
-    stage.set_image(V2).await?;
-    until(&both, &["Progressing: ", "50%"]).await?;
-    stage.tidegate(&["pause", "shop"]).await?;
-    until(&both, &["Suspended: ", "resume"]).await?;
-    // A rollback is over too soon to be sure of seeing it.
-    let paused = stage.hub().get("Rollout", "argo-health", "shop").await?;
-    expect_words(
-        &health(&stage, &settings, &merged(paused, json!({"status": {"phase": "RollingBack"}})))?,
-        &["Degraded: "],
-    )?;
-    stage.tidegate(&["abort", "shop"]).await?;
-    until(&both, &["Degraded: ", "is rolled back"]).await?;
-    stage.store_kubeconfig("ap-1", "not a kubeconfig").await?;
-    until(&fleet, &["Degraded: "]).await?;
-
-    drop(controller);
-    stage.apply(stage.hub(), &[application(json!({}))]).await?;
-    until(&both[1..], &["Progressing: ", "not looked at"]).await
+    async fn follows_a_step_and_a_pause(&self) -> Result<()> {
+        self.until(&SHOP, &["Progressing: ", "50%"]).await?;
+        self.stage.tidegate(&["pause", "shop"]).await?;
+        self.until(&SHOP, &["Suspended: ", "resume"]).await?;
+        // A rollback is over too soon to be sure of seeing it.
+        let paused = self.stage.hub().get("Rollout", &self.stage.namespace, "shop").await?;
+        let rolling_back = merged(paused, json!({"status": {"phase": "RollingBack"}}));
+        expect_words(&health(self.stage, &self.settings, &rolling_back)?, &["Degraded: "])
+    }
 }

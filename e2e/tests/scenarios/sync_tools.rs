@@ -84,40 +84,6 @@ async fn client_side_applies_at_every_stage_fail_no_request_and_start_no_release
 }
 
 #[tokio::test]
-async fn a_lasting_fight_is_slowed_and_names_the_other_field_manager() -> Result<()> {
-    let (stage, _controller, traffic) = adopted("sync-fight", &["eu-1"], json!({})).await?;
-    let (member, wanted) = (stage.members[0], deployment(V1, json!({})).to_string());
-    let before = writes(&stage, member).await?.len();
-    let self_heal = async {
-        loop {
-            member.apply_as("argocd-controller", true, &stage.namespace, &wanted).await?;
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-    };
-    let observe = async {
-        let words = ["argocd-controller", "Deployment sync-fight/shop", "spec.replicas", "docs/guides/sync-tools.md"];
-        until_condition(&stage, "Contested", &words).await?;
-        outlast_the_quiet_period(&traffic).await
-    };
-    let began = std::time::Instant::now();
-    tokio::select! {
-        failed = self_heal => return failed,
-        observed = observe => observed?,
-    }
-    // Ten repairs come quickly and then one in four seconds, each with a second write to give up the field.
-    let mut made = writes(&stage, member).await?.split_off(before);
-    made.retain(|write| write.status < 300);
-    ensure!(made.len() as u64 <= 24 + began.elapsed().as_secs(), "{} writes in {:?}", made.len(), began.elapsed());
-
-    // A changed size still arrives.
-    stage.apply_to_members(&[merged(deployment(V1, json!({})), json!({"spec": {"replicas": 3}}))]).await?;
-    until_size(&stage, "shop-primary", 3).await?;
-    until_repaired(&stage).await?;
-    assert_eq!(stage.status().await?["release"], Value::Null);
-    traffic.expect_no_loss(None)
-}
-
-#[tokio::test]
 async fn with_the_hub_stopped_or_the_rollout_removed_a_reapplied_rejected_revision_gets_no_request() -> Result<()> {
     let (stage, controller, traffic) = adopted_with("sync-no-hub", &manifests(V1), json!({})).await?;
     misbehave(&stage, "eu-1", V2, Behaviour::new().errors(100));
@@ -154,7 +120,7 @@ async fn with_the_hub_stopped_or_the_rollout_removed_a_reapplied_rejected_revisi
 }
 
 #[tokio::test]
-async fn pruning_by_a_tools_marks_spares_everything_that_tidegate_made() -> Result<()> {
+async fn a_tool_that_heals_and_prunes_is_named_and_finds_nothing_of_tidegates_to_prune() -> Result<()> {
     let labels = json!({
         "app.kubernetes.io/instance": "claimed",
         "app.kubernetes.io/managed-by": "Helm",
@@ -175,9 +141,51 @@ async fn pruning_by_a_tools_marks_spares_everything_that_tidegate_made() -> Resu
     ];
     let objects = objects.map(|object| merged(object, marks.clone()));
     let (stage, _controller, traffic) =
-        adopted_with("sync-prune", &objects, json!({"rolloutPolicy": endless_bake()})).await?;
+        adopted_with("sync-fight", &objects, json!({"rolloutPolicy": endless_bake()})).await?;
+    a_lasting_fight_is_slowed_and_names_the_other_field_manager(&stage, &traffic, &objects[3]).await?;
+    pruning_by_a_tools_marks_spares_everything_that_tidegate_made(&stage, &objects).await?;
+    traffic.expect_no_loss(None)
+}
+
+async fn a_lasting_fight_is_slowed_and_names_the_other_field_manager(
+    stage: &Stage,
+    traffic: &Traffic,
+    template: &Value,
+) -> Result<()> {
+    let (member, wanted) = (stage.members[0], template.to_string());
+    let before = writes(stage, member).await?.len();
+    let self_heal = async {
+        loop {
+            member.apply_as("argocd-controller", true, &stage.namespace, &wanted).await?;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let observe = async {
+        let words = ["argocd-controller", "Deployment sync-fight/shop", "spec.replicas", "docs/guides/sync-tools.md"];
+        until_condition(stage, "Contested", &words).await?;
+        outlast_the_quiet_period(traffic).await
+    };
+    let began = std::time::Instant::now();
+    tokio::select! {
+        failed = self_heal => return failed,
+        observed = observe => observed?,
+    }
+    // Ten repairs come quickly and then one in four seconds, each with a second write to give up the field.
+    let mut made = writes(stage, member).await?.split_off(before);
+    made.retain(|write| write.status < 300);
+    ensure!(made.len() as u64 <= 24 + began.elapsed().as_secs(), "{} writes in {:?}", made.len(), began.elapsed());
+
+    // A changed size still arrives.
+    stage.apply_to_members(&[merged(template.clone(), json!({"spec": {"replicas": 3}}))]).await?;
+    until_size(stage, "shop-primary", 3).await?;
+    until_repaired(stage).await?;
+    assert_eq!(stage.status().await?["release"], Value::Null);
+    traffic.expect_no_loss(None)
+}
+
+async fn pruning_by_a_tools_marks_spares_everything_that_tidegate_made(stage: &Stage, objects: &[Value]) -> Result<()> {
     stage.set_image(V2).await?;
-    until_baking(&stage, 1).await?;
+    until_baking(stage, 1).await?;
 
     let kinds = "deployments,services,configmaps,secrets,controllerrevisions,virtualservices,destinationrules";
     let all = stage.members[0].kubectl(&["-n", &stage.namespace, "get", kinds, "-ojson"]).await?;
@@ -188,8 +196,8 @@ async fn pruning_by_a_tools_marks_spares_everything_that_tidegate_made() -> Resu
     assert_eq!(claimed, objects.iter().map(identify).collect());
     let owned = items(&all["items"]).iter().find(|object| !object["metadata"]["ownerReferences"].is_null());
     assert_eq!(owned, None, "garbage collection could take it");
-    assert_eq!(live(&stage, "Deployment", "shop-canary").await?["metadata"]["labels"]["team"], "till");
-    traffic.expect_no_loss(None)
+    assert_eq!(live(stage, "Deployment", "shop-canary").await?["metadata"]["labels"]["team"], "till");
+    Ok(())
 }
 
 #[tokio::test]
