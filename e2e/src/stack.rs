@@ -5,7 +5,7 @@ use std::{fs, net::SocketAddr, path::PathBuf, process::Command};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::{Lab, Process, net, programs};
+use crate::{Lab, Process, net, programs, sandbox::server_command};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
@@ -103,18 +103,15 @@ impl Builder<'_> {
         fs::write(dir.join("prometheus.yml"), config.to_string())?;
         fs::write(dir.join("rules.yaml"), rules)?;
         let address = net::loopback(net::free_port()?);
-        let mut command = Command::new(other.unwrap_or_else(|| self.lab.programs().path("prometheus")));
-        command
-            .current_dir(dir)
-            .arg(format!("--web.listen-address={address}"))
-            .arg("--web.enable-remote-write-receiver");
+        let mut command = server_command(&other.unwrap_or_else(|| self.lab.programs().path("prometheus")), &dir);
+        command.arg(format!("--web.listen-address={address}")).arg("--web.enable-remote-write-receiver");
         self.run(part, command, format!("http://{address}/-/ready")).await.map(|()| address)
     }
 
     async fn victoria_metrics(&mut self) -> Result<SocketAddr> {
         let dir = self.lab.scratch_dir(&format!("{}-victoria-data", self.name))?;
         let address = net::loopback(net::free_port()?);
-        let mut command = Command::new(programs::victoria_metrics().await?);
+        let mut command = server_command(&programs::victoria_metrics().await?, &dir);
         command.arg(format!("-storageDataPath={}", dir.display())).arg(format!("-httpListenAddr={address}"));
         command.arg("-memory.allowedBytes=256MB");
         self.run("victoria", command, format!("http://{address}/health")).await.map(|()| address)
