@@ -48,51 +48,52 @@ pub async fn expect_held(stage: &Stage) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_prometheus_that_is_down_hanging_or_silent_never_promotes() -> Result<()> {
-    let (stage, _controller, traffic) = adopted("no-prometheus", &["eu-1"], json!({})).await?;
-    let link = TcpLink::start(stage.members[0].prometheus().address())?;
-    let address = link.address().to_string();
-    point_at(&stage, "eu-1", link.url().into()).await?;
-    stage.members[0].set_reporters(&stage.namespace, &[]);
-    let faults = [
-        (TcpMode::Pass, "NoData", "NoData", "no requests to shop-canary"),
-        (TcpMode::Refuse, "Error", "ProviderError", &address),
-        (TcpMode::Hang, "Error", "ProviderError", &address),
-    ];
-    for (number, (mode, result, reason, detail)) in (1..).zip(faults) {
-        link.set(mode).await?;
-        stage.set_image(&format!("shop:unjudged-{number}")).await?;
-        until_check(&stage, number, result, &[detail]).await?;
-        if mode != TcpMode::Hang {
-            expect_held(&stage).await?;
-        }
-        // Only now, so that slow pods can't be what uses the time up.
-        set_policy(&stage, json!({"rolloutTimeoutSeconds": 1})).await?;
-        let status = until_rolled_back(&stage, number, reason).await?;
-        expect_words(text(&status["message"]), &["rolloutTimeoutSeconds", "eu-1", "request-success-rate", detail])?;
-        set_policy(&stage, json!({})).await?;
-        stage.members[0].set_reporters(&stage.namespace, &[Reporter::Source]);
-    }
+async fn a_step_is_never_passed_without_a_verdict_and_a_service_that_never_failed_passes() -> Result<()> {
+    let (stage, _controller, traffic) = adopted("no-data", &["us-1"], json!({})).await?;
+    a_prometheus_that_is_silent_down_or_hanging_never_promotes(&stage).await?;
     assert_eq!(Vec::from_iter(traffic.all().filter(|one| one.role == "primary").by_image().into_keys()), [V1]);
     traffic.expect_only(V1).await?;
-    traffic.expect_no_loss(None)
+    traffic.expect_no_loss(None)?;
+    drop(traffic);
+    nan_errors_and_silence_hold_a_step_until_there_is_data(&stage).await
 }
 
-#[tokio::test]
-async fn nan_errors_and_silence_hold_a_step_and_a_service_that_never_failed_passes() -> Result<()> {
+async fn a_prometheus_that_is_silent_down_or_hanging_never_promotes(stage: &Stage) -> Result<()> {
+    let member = stage.members[0];
+    let link = TcpLink::start(member.prometheus().address())?;
+    let address = link.address().to_string();
+    point_at(stage, "us-1", link.url().into()).await?;
+    member.set_reporters(&stage.namespace, &[]);
+    stage.set_image("shop:unjudged").await?;
+    until_check(stage, 1, "NoData", &["no requests to shop-canary"]).await?;
+    expect_held(stage).await?;
+
+    link.set(TcpMode::Refuse).await?;
+    until_check(stage, 1, "Error", &[&address]).await?;
+    // From here on the canary would pass, if Prometheus could be asked.
+    member.set_reporters(&stage.namespace, &[Reporter::Source, Reporter::Destination]);
+    expect_held(stage).await?;
+
+    link.set(TcpMode::Hang).await?;
+    until_check(stage, 1, "Error", &[&address, "no answer in"]).await?;
+    // Only now, so that slow pods can't be what uses the time up.
+    set_policy(stage, json!({"rolloutTimeoutSeconds": 1})).await?;
+    let status = until_rolled_back(stage, 1, "ProviderError").await?;
+    expect_words(text(&status["message"]), &["rolloutTimeoutSeconds", "us-1", "request-success-rate", &address])?;
+    point_at(stage, "us-1", member.prometheus().url().into()).await
+}
+
+async fn nan_errors_and_silence_hold_a_step_until_there_is_data(stage: &Stage) -> Result<()> {
     // An open release keeps a metric that is removed, so each policy has these two names.
     let with_ratio = |query: &str, more: &[Value]| {
         with_metrics(json!([&[custom("fine", "vector(0)"), custom("ratio", query)], more].concat()))
     };
-    let policy = with_ratio("vector(0) / vector(0)", &[]);
-    let (stage, _controller, traffic) = adopted("no-data", &["us-1"], policy).await?;
-    traffic.expect_no_loss(None)?;
-    drop(traffic);
+    set_policy(stage, with_ratio("vector(0) / vector(0)", &[])).await?;
     // These go round the mesh, so the canary gets none.
     let plain = stage.members[0].load(Target::new(&stage.namespace, "shop", 8080).plain(), 10)?;
     stage.set_image(V2).await?;
-    until_check(&stage, 1, "NoData", &["NaN"]).await?;
-    expect_held(&stage).await?;
+    until_check(stage, 2, "NoData", &["NaN"]).await?;
+    expect_held(stage).await?;
 
     let two_series = r#"vector(0) or label_replace(vector(0), "a", "b", "", "")"#;
     let unjudged = [
@@ -101,16 +102,16 @@ async fn nan_errors_and_silence_hold_a_step_and_a_service_that_never_failed_pass
         (with_ratio("vector(0)", &[success_rate(99)]), "NoData", "no requests to shop-canary"),
     ];
     for (policy, result, detail) in unjudged {
-        set_policy(&stage, policy).await?;
-        until_check(&stage, 1, result, &[detail]).await?;
-        expect_held(&stage).await?;
+        set_policy(stage, policy).await?;
+        until_check(stage, 2, result, &[detail]).await?;
+        expect_held(stage).await?;
     }
 
-    set_policy(&stage, with_ratio("vector(0)", &[merged(success_rate(99), json!({"minRequests": 100_000}))])).await?;
+    set_policy(stage, with_ratio("vector(0)", &[merged(success_rate(99), json!({"minRequests": 100_000}))])).await?;
     let traffic = stage.traffic()?;
-    until_check(&stage, 1, "NoData", &["100%", "it needs 100000"]).await?;
-    set_policy(&stage, json!({})).await?;
-    stage.until_phase(1, "Succeeded").await?;
+    until_check(stage, 2, "NoData", &["100%", "it needs 100000"]).await?;
+    set_policy(stage, json!({})).await?;
+    stage.until_phase(2, "Succeeded").await?;
     let errors = r#"istio_requests_total{destination_service_namespace="no-data",response_code!="200"}"#;
     ensure!(stage.members[0].prometheus().query(errors).await?.is_empty(), "there was an error series");
     ensure!(plain.summary().failed() == 0, "{}", plain.summary());
@@ -168,13 +169,21 @@ async fn grpc_errors_dropped_connections_and_requests_that_reach_no_pod_each_cou
     traffic.expect_no_loss(None)
 }
 
+/// A custom metric that uses each variable.
+fn error_percent() -> Value {
+    let canary = r#"reporter="destination", destination_workload="{{ target }}", destination_app="{{ name }}",
+        destination_service_name="{{ service }}-canary", destination_workload_namespace="{{ namespace }}",
+        destination_cluster="{{ cluster }}""#;
+    let rate = |more: &str| format!("sum(rate(istio_requests_total{{{canary}{more}}}[{{{{ interval }}}}]))");
+    custom("error-percent", &format!("100 * ({} or vector(0)) / {}", rate(r#", response_code="500""#), rate("")))
+}
+
 #[tokio::test]
-async fn errors_and_slowness_are_caught_whoever_reports_them_by_the_default_prometheus_behind_the_api_server()
--> Result<()> {
+async fn built_in_and_custom_metrics_catch_bad_canaries_whoever_reports_them_and_do_not_blame_the_fix() -> Result<()> {
     // A limit that a busy machine does not reach by itself.
     let duration = json!({"name": "request-duration", "minRequests": 1, "thresholdRange": {"max": 2500}});
     let metrics = with_metrics(json!([success_rate(99), duration]));
-    let (stage, _controller, traffic) = adopted("reporters", &["ap-1"], metrics).await?;
+    let (stage, _controller, traffic) = adopted("reporters", &["ap-1"], metrics.clone()).await?;
     let member = stage.members[0];
     let release = async |reporter: Reporter, image: &str, behaviour: Behaviour| {
         member.set_reporters(&stage.namespace, &[reporter]);
@@ -184,6 +193,7 @@ async fn errors_and_slowness_are_caught_whoever_reports_them_by_the_default_prom
     let expect_verdict = async |number: u64, verdict: &str| {
         expect_words(text(&until_rolled_back(&stage, number, "CheckFailed").await?["message"]), &[verdict])
     };
+    // The default Prometheus is behind the API server.
     point_at(&stage, "ap-1", Value::Null).await?;
     release(Reporter::Destination, V2, Behaviour::new().errors(100)).await?;
     until_check(&stage, 1, "Error", &["prometheus.istio-system:9090", "not found"]).await?;
@@ -191,39 +201,28 @@ async fn errors_and_slowness_are_caught_whoever_reports_them_by_the_default_prom
     member.expose("istio-system", "prometheus", 9090, member.prometheus().address().port()).await?;
     expect_verdict(1, "request-success-rate in ap-1: 0% (min 99)").await?;
 
-    release(Reporter::Waypoint, V3, Behaviour::new().latency(Duration::from_millis(2600))).await?;
-    expect_verdict(2, "request-duration in ap-1").await?;
+    set_policy(&stage, json!({"trafficAnalysis": {"checkFailedTimes": 3, "metrics": [error_percent()]}})).await?;
+    release(Reporter::Destination, V3, Behaviour::new().errors(100)).await?;
+    let status = until_rolled_back(&stage, 2, "CheckFailed").await?;
+    expect_words(text(&status["message"]), &["error-percent in ap-1: 100 (max 1)", "failed 3 times"])?;
+    assert_eq!(cluster_status(&status, "ap-1")["failedChecks"], 3);
 
-    // Both bad canaries are still within the metrics' interval, under the same labels.
+    set_policy(&stage, metrics).await?;
+    release(Reporter::Waypoint, "shop:v4", Behaviour::new().latency(Duration::from_millis(2600))).await?;
+    expect_verdict(3, "request-duration in ap-1").await?;
+
+    // The bad canaries are still within the metrics' interval, under the same labels.
+    set_policy(&stage, with_metrics(json!([success_rate(99), duration, error_percent()]))).await?;
     member.set_reporters(&stage.namespace, &[Reporter::Waypoint, Reporter::Destination]);
-    stage.set_image("shop:v4").await?;
-    stage.until_phase(3, "Succeeded").await?;
-    traffic.expect_only("shop:v4").await?;
+    stage.set_image("shop:v5").await?;
+    let status = stage.until_phase(4, "Succeeded").await?;
+    ensure!(cluster_status(&status, "ap-1")["failedChecks"].is_null(), "{status:#}");
+    traffic.expect_only("shop:v5").await?;
     let proxied = member.audit().await?.service_account(&stage.namespace, "tidegate").resource("services/proxy");
     ensure!(proxied.entries.iter().any(|entry| entry.status == 200), "no query went through the API server");
-    traffic.expect_no_loss(Some(V2))
-}
-
-#[tokio::test]
-async fn a_custom_query_gets_its_variables_and_rolls_back_at_check_failed_times() -> Result<()> {
-    let canary = r#"reporter="source", destination_workload="{{ target }}", destination_app="{{ name }}",
-        destination_service_name="{{ service }}-canary", destination_workload_namespace="{{ namespace }}",
-        destination_cluster="{{ cluster }}""#;
-    let rate = |more: &str| format!("sum(rate(istio_requests_total{{{canary}{more}}}[{{{{ interval }}}}]))");
-    let query = format!("100 * ({} or vector(0)) / {}", rate(r#", response_code="500""#), rate(""));
-    let policy = json!({"trafficAnalysis": {"checkFailedTimes": 3, "metrics": [custom("error-percent", &query)]}});
-    let (stage, _controller, traffic) = adopted("custom", &["us-1"], policy).await?;
-    misbehave(&stage, "us-1", V2, Behaviour::new().errors(100));
-    stage.set_image(V2).await?;
-    let status = until_rolled_back(&stage, 1, "CheckFailed").await?;
-    expect_words(text(&status["message"]), &["error-percent in us-1: 100 (max 1)", "failed 3 times"])?;
-    assert_eq!(cluster_status(&status, "us-1")["failedChecks"], 3);
-
-    // The fix is not blamed for the errors before it, though they are within the interval.
-    stage.set_image(V3).await?;
-    let status = stage.until_phase(2, "Succeeded").await?;
-    ensure!(cluster_status(&status, "us-1")["failedChecks"].is_null(), "{status:#}");
-    traffic.expect_no_loss(Some(V2))
+    let lost = traffic.all().filter(|one| !one.is_served() && ![V2, V3].contains(&&*one.image));
+    ensure!(lost.total() == 0, "requests were lost: {lost}");
+    Ok(())
 }
 
 #[tokio::test]

@@ -48,6 +48,25 @@ fn a_failure_in_the_last_wave_rolls_back_every_cluster_and_names_its_cause() {
 }
 
 #[test]
+fn a_timeout_without_a_verdict_quotes_the_last_check() {
+    let cases: [(Act, &str, &str); 2] = [
+        (|world| world.requests_so_far = Some(0), "NoData", "no requests to shop-canary"),
+        (|world| world.value = f64::NAN, "ProviderError", "127.0.0.1:9090 refused the connection"),
+    ];
+    for (fail, reason, detail) in cases {
+        let mut world = World::releasing(json!({"rolloutTimeoutSeconds": 60}));
+        fail(&mut world);
+        for _ in 0..LONG {
+            let results = world.run(1).seen.round.iter_mut().flat_map(|round| round.results.values_mut());
+            results.flatten().for_each(|check| check.message = detail.into());
+        }
+        assert_eq!(world.summary(), format!("v1+0 v1+0 RolledBack {reason}"));
+        world.expect_message(&["rolloutTimeoutSeconds", "a: errors", detail]);
+        assert!(world.members.values().all(|member| member.primaries == ["v1"]), "{reason}");
+    }
+}
+
+#[test]
 fn a_release_is_rolled_back_at_check_failed_times_and_its_fix_starts_with_none() {
     for limit in [1, 2, 5] {
         let mut world = World::releasing(json!({"trafficAnalysis": {"checkFailedTimes": limit}}));
