@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use crate::{
     common::*,
     drill::until_message,
+    member::abort,
     metric_stacks::{Setup, policy},
-    metrics::until_check,
+    metrics::{point_at, until_check},
     probes::skip,
     receiver::Receiver,
 };
@@ -25,27 +26,39 @@ async fn expect_held_before_traffic(stage: &Stage, reason: &str, words: &[&str])
     expect_words(&report, words)
 }
 
+/// Starts a Prometheus for the stage's member that scrapes `callers`.
+async fn scraping(stage: &Stage, callers: &Callers) -> Result<Stack> {
+    let stack = Stack::start(stage.lab, &stage.namespace, Layout::Single, callers.address, 1).await?;
+    point_at(stage, stage.members[0].name(), json!(stack.url)).await.map(|()| stack)
+}
+
+async fn until_scraped(stack: &Stack, selector: &str) -> Result<()> {
+    eventually(&format!("two scrapes of {selector}"), PATIENCE, || async {
+        let scrapes = stack.value(&format!("count_over_time({selector}[1m])")).await?;
+        ensure!(scrapes >= Some(2.0), "{scrapes:?}");
+        Ok(())
+    })
+    .await
+}
+
 #[tokio::test]
 async fn a_label_that_telemetry_drops_is_named() -> Result<()> {
-    let held_for = async |namespace, label| {
-        let stage = Stage::new(namespace, &["eu-1"]).await?;
-        let callers = Callers::start(namespace)?;
-        callers.drop_label(label);
-        callers.send(0..1, "primary", 200, 100);
-        let stack = Stack::start(stage.lab, namespace, Layout::Single, callers.address, 1).await?;
-        let address = json!({"spec": {"prometheus": {"address": stack.url}}});
-        stage.hub().patch("AttachedCluster", namespace, "eu-1", address).await?;
-        stage.deploy(&workload(V1)).await?;
-        let _controller = adopt(&stage, policy(&[])).await?;
-        eventually("a scrape", PATIENCE, async || {
-            stack.value("istio_requests_total").await?.ok_or(anyhow::anyhow!("none"))
-        })
-        .await?;
-        stage.set_image(V2).await?;
+    let stage = Stage::new("dropped-label", &["eu-1"]).await?;
+    let callers = Callers::start(&stage.namespace)?;
+    callers.drop_label("destination_service_name");
+    callers.send(0..1, "primary", 200, 100);
+    let stack = scraping(&stage, &callers).await?;
+    stage.deploy(&workload(V1)).await?;
+    let _controller = adopt(&stage, policy(&[])).await?;
+    let is_held_for = async |label: &str, image: &str| {
+        until_scraped(&stack, &format!("istio_requests_total{{{label}=''}}")).await?;
+        stage.set_image(image).await?;
         expect_held_before_traffic(&stage, "SeriesUnusable", &[&format!("has no label {label}")]).await
     };
-    tokio::try_join!(held_for("drops-code", "response_code"), held_for("drops-name", "destination_service_name"))
-        .map(drop)
+    is_held_for("destination_service_name", V2).await?;
+    abort(&stage, 1).await?;
+    callers.drop_label("response_code");
+    is_held_for("response_code", V3).await
 }
 
 /// A stand-in for Google's managed Prometheus in front of a real one. It refuses parameters that it doesn't know, and
@@ -94,56 +107,34 @@ async fn the_queries_of_a_release_are_tried_first_and_need_no_pattern_for_a_name
 
 #[tokio::test]
 async fn a_router_that_cannot_count_the_canary_is_named_with_the_remedy() -> Result<()> {
-    let held_for = async |namespace, provider, route: Value, exported: String, policy: Value, words| {
-        let stage = Stage::new(namespace, &["eu-1"]).await?;
-        stage.members[0].install(Crds::GatewayApi).await?;
-        stage.members[0].follow_http_routes(namespace).await?;
-        let callers = Callers::start(namespace)?;
-        callers.also_export(exported + "\n");
-        let stack = Stack::start(stage.lab, namespace, Layout::Single, callers.address, 1).await?;
-        let address = json!({"spec": {"prometheus": {"address": stack.url}}});
-        stage.hub().patch("AttachedCluster", namespace, "eu-1", address).await?;
-        stage.deploy(&workload(V1)).await?;
-        stage.apply_to_members(&[route]).await?;
-        let _controller =
-            adopt_with(&stage, merged(rollout(policy), json!({"spec": {"trafficRoutingProvider": provider}}))).await?;
-        eventually("a scrape", PATIENCE, async || stack.value("up == 1").await?.ok_or(anyhow::anyhow!("none"))).await?;
-        stage.set_image(V2).await?;
-        expect_held_before_traffic(&stage, "SeriesUnusable", &[words]).await
+    let stage = Stage::new("uncounted", &["eu-1"]).await?;
+    stage.members[0].install(Crds::GatewayApi).await?;
+    stage.members[0].follow_http_routes(&stage.namespace).await?;
+    let envoy = |cluster: &str| {
+        format!("envoy_cluster_upstream_rq{{envoy_cluster_name=\"{cluster}\",envoy_response_code=\"200\"}} 1\n")
     };
-    let backend = json!({"service": {"name": "shop", "port": {"number": 8080}}});
-    let rule =
-        json!({"host": "*.shop.test", "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
-    let spec = json!({"ingressClassName": "nginx", "rules": [rule]});
-    let ingress =
-        json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "site"}, "spec": spec});
+    let callers = Callers::start(&stage.namespace)?;
+    callers.also_export(envoy("httproute/uncounted/site/rule/0"));
+    let stack = scraping(&stage, &callers).await?;
+    stage.deploy(&workload(V1)).await?;
     let spec =
         json!({"parentRefs": [{"name": "public"}], "rules": [{"backendRefs": [{"name": "shop", "port": 8080}]}]});
     let route = json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": "HTTPRoute", "metadata": {"name": "site"}, "spec": spec});
-    let envoy = |cluster: &str| {
-        format!(r#"envoy_cluster_upstream_rq{{envoy_cluster_name="{cluster}",envoy_response_code="200"}} 1"#)
-    };
+    stage.apply_to_members(&[route]).await?;
+    let routed = |policy| merged(rollout(policy), json!({"spec": {"trafficRoutingProvider": "gatewayapi"}}));
+    let _controller = adopt_with(&stage, routed(json!({}))).await?;
+    until_scraped(&stack, "envoy_cluster_upstream_rq").await?;
+    stage.set_image(V2).await?;
+    expect_held_before_traffic(&stage, "SeriesUnusable", &["mergeBackends"]).await?;
+    abort(&stage, 1).await?;
+
+    callers.also_export(envoy("service/uncounted/shop/8080"));
     let sticky = json!({"trafficAnalysis": {"sessionAffinity": {"cookieName": "canary"}}});
-    tokio::try_join!(
-        held_for("wildcard", "nginx", ingress, String::new(), json!({}), "--metrics-per-host=false"),
-        held_for(
-            "by-rule",
-            "gatewayapi",
-            route.clone(),
-            envoy("httproute/by-rule/site/rule/0"),
-            json!({}),
-            "mergeBackends"
-        ),
-        held_for(
-            "by-place",
-            "gatewayapi",
-            route,
-            envoy("service/by-place/shop/8080"),
-            sticky,
-            "remove sessionAffinity"
-        ),
-    )
-    .map(drop)
+    stage.apply(stage.hub(), &[routed(sticky)]).await?;
+    stage.until_status("the new policy to be seen", |_| true).await?;
+    until_scraped(&stack, "envoy_cluster_upstream_rq{envoy_cluster_name=~'service/.*'}").await?;
+    stage.set_image(V3).await?;
+    expect_held_before_traffic(&stage, "SeriesUnusable", &["remove sessionAffinity"]).await
 }
 
 #[tokio::test]

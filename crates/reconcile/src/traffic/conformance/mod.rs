@@ -10,6 +10,7 @@ mod policies;
 mod proxy;
 mod scoped;
 mod setups;
+mod uncounted;
 
 use serde_json::{Value, json};
 
