@@ -100,16 +100,44 @@ async fn only_destinations_that_point_at_the_service_are_split_and_only_while_th
     traffic.expect_no_loss(None)
 }
 
+/// The user's VirtualService for `shop`, which has another name than the one that tidegate would generate.
+fn front(http: Value) -> [Value; 1] {
+    [virtual_service("front", json!({"hosts": ["shop"], "http": http}))]
+}
+
 #[tokio::test]
-async fn routes_that_are_reapplied_or_edited_in_mid_release_get_the_weight_and_keep_the_edit() -> Result<()> {
-    let routes = |http: Value| [virtual_service("front", json!({"hosts": ["shop"], "http": http}))];
-    let first = routes(json!([{"route": to("shop")}]));
-    let objects = [&first[..], &workload(V1)].concat();
-    let (stage, _controller, traffic) =
-        adopted_with("routes-edit", &objects, json!({"rolloutPolicy": endless_bake()})).await?;
+async fn a_shared_mesh_is_refused_at_first_and_what_the_user_does_to_routes_is_kept() -> Result<()> {
+    let stage = stage("routes-edit", &["eu-1"]).await?;
+    let first = front(json!([{"route": to("shop")}]));
+    let traffic = serving(&stage, &[&first[..], &workload(V1)].concat()).await?;
+    stage.hub().patch("Fleet", &stage.namespace, "prod", json!({"spec": {"sharedMesh": true}})).await?;
+    let _controller = stage.controller(&[]).await?;
+    stage.apply(stage.hub(), &[application(endless_bake())]).await?;
+    until_condition(&stage, "Stalled", &["Fleet prod", "sharedMesh", "clusterLocal"]).await?;
+    traffic.sample().await?;
+    ensure!(stage.members[0].find("Deployment", &stage.namespace, "shop-primary").await?.is_none(), "it was adopted");
+
+    let local = application_with(json!({"clusterLocal": true, "rolloutPolicy": endless_bake()}));
+    stage.apply(stage.hub(), &[local]).await?;
+    stage.until_phase(0, "Ready").await?;
+    traffic.expect_only(V1).await?;
     assert_eq!(stage.members[0].list("VirtualService", &stage.namespace, "").await?.len(), 1);
+
+    routes_that_are_reapplied_or_edited_in_mid_release_get_the_weight_and_keep_the_edit(&stage, &traffic, &first)
+        .await?;
+    stage.set_image(V1).await?;
+    stage.members[0].delete("VirtualService", &stage.namespace, "front").await?;
+    a_virtual_service_applied_over_the_generated_one_becomes_the_users(&stage, &traffic).await?;
+    traffic.expect_no_loss(None)
+}
+
+async fn routes_that_are_reapplied_or_edited_in_mid_release_get_the_weight_and_keep_the_edit(
+    stage: &Stage,
+    traffic: &Traffic,
+    first: &[Value],
+) -> Result<()> {
     stage.set_image(V2).await?;
-    until_baking(&stage, 1).await?;
+    until_baking(stage, 1).await?;
     let until_split = async |count: usize| {
         let is_split = |routes: &Value| {
             let http = items(&routes["spec"]["http"]);
@@ -119,7 +147,7 @@ async fn routes_that_are_reapplied_or_edited_in_mid_release_get_the_weight_and_k
     };
 
     let reapplied = jiff::Timestamp::now();
-    stage.apply_to_members(&first).await?;
+    stage.apply_to_members(first).await?;
     until_split(1).await?;
     let counts_anew = |status: &Value| {
         text(&status["release"]["progress"]["steadySince"])
@@ -128,10 +156,10 @@ async fn routes_that_are_reapplied_or_edited_in_mid_release_get_the_weight_and_k
     };
     stage.until_status("earlier measurements to be discounted", counts_anew).await?;
     let added = json!({"match": [{"uri": {"prefix": "/new"}}], "route": to("shop")});
-    let mut second = routes(json!([added, {"route": to("shop")}]));
+    let mut second = front(json!([added, {"route": to("shop")}]));
     stage.apply_to_members(&second).await?;
     until_split(2).await?;
-    until_share(&stage, &Target::new(&stage.namespace, "shop", 8080).path("/new"), 20).await?;
+    until_share(stage, &Target::new(&stage.namespace, "shop", 8080).path("/new"), 20).await?;
 
     // An edit of the live object, split as it is.
     let edit = r#"[{"op": "add", "path": "/spec/http/1/timeout", "value": "20s"}]"#;
@@ -139,36 +167,24 @@ async fn routes_that_are_reapplied_or_edited_in_mid_release_get_the_weight_and_k
         .kubectl(&["-n", &stage.namespace, "patch", "virtualservice/front", "--type=json", "-p", edit])
         .await?;
     second[0]["spec"]["http"][1]["timeout"] = "20s".into();
-    abort(&stage, 1).await?;
+    abort(stage, 1).await?;
     traffic.expect_only(V1).await?;
-    assert_eq!(live(&stage, "VirtualService", "front").await?["spec"], second[0]["spec"]);
-    traffic.expect_no_loss(None)
+    assert_eq!(live(stage, "VirtualService", "front").await?["spec"], second[0]["spec"]);
+    Ok(())
 }
 
-#[tokio::test]
-async fn a_shared_mesh_is_refused_at_first_and_a_virtual_service_applied_over_the_generated_one_becomes_the_users()
--> Result<()> {
-    let stage = stage("routes-mesh", &["eu-1"]).await?;
-    let traffic = serving(&stage, &workload(V1)).await?;
-    stage.hub().patch("Fleet", &stage.namespace, "prod", json!({"spec": {"sharedMesh": true}})).await?;
-    let _controller = stage.controller(&[]).await?;
-    stage.apply(stage.hub(), &[application(json!({}))]).await?;
-    until_condition(&stage, "Stalled", &["Fleet prod", "sharedMesh", "clusterLocal"]).await?;
-    traffic.sample().await?;
-    ensure!(stage.members[0].find("Deployment", &stage.namespace, "shop-primary").await?.is_none(), "it was adopted");
-
-    stage.apply(stage.hub(), &[application_with(json!({"clusterLocal": true}))]).await?;
-    stage.until_phase(0, "Ready").await?;
-    traffic.expect_only(V1).await?;
-
+async fn a_virtual_service_applied_over_the_generated_one_becomes_the_users(
+    stage: &Stage,
+    traffic: &Traffic,
+) -> Result<()> {
+    stage.until(stage.members[0], "VirtualService", "shop", "it to be generated", |_| true).await?;
     let spec =
         json!({"hosts": ["shop", "shop.example.com"], "gateways": ["mesh", "public"], "http": [{"route": to("shop")}]});
     stage.apply_to_members(&[virtual_service("shop", spec.clone())]).await?;
     traffic.sample().await?;
     traffic.sample().await?;
-    assert_eq!(live(&stage, "VirtualService", "shop").await?["spec"], spec);
-    remove(&stage).await?;
-    assert_eq!(live(&stage, "VirtualService", "shop").await?["spec"], spec);
-    expect_handed_back(&stage, stage.members[0], V1).await?;
-    traffic.expect_no_loss(None)
+    assert_eq!(live(stage, "VirtualService", "shop").await?["spec"], spec);
+    remove(stage).await?;
+    assert_eq!(live(stage, "VirtualService", "shop").await?["spec"], spec);
+    expect_handed_back(stage, stage.members[0], V1).await
 }
