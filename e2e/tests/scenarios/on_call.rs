@@ -117,10 +117,8 @@ async fn a_hung_and_cordoned_member_holds_nothing_up_catches_up_is_restarted_and
     terminal.refused("tidegate cordon us-2 -n web", &["no Fleet has a cluster us-2"]).await?;
     terminal.follow(GUIDE, "Take a cluster out for maintenance", 0, &["us-1 is cordoned in Fleet prod until"]).await?;
 
-    for (release, image) in [(1, V2), (2, V3)] {
-        stage.set_image(image).await?;
-        assert_eq!(stage.until_phase(release, "Succeeded").await?["log"], Value::Null);
-    }
+    stage.set_image(V3).await?;
+    assert_eq!(stage.until_phase(1, "Succeeded").await?["log"], Value::Null);
     traffic.expect_only_in("us-1", V1).await?;
     terminal.expect("tidegate status shop -n web", 0, &["skipped us-1 (cordoned)", "by admin: node upgrade"]).await?;
     terminal.expect("tidegate wait shop -n web --image shop:v3 --require-all", 2, &["has not reached us-1"]).await?;
@@ -135,7 +133,7 @@ async fn a_hung_and_cordoned_member_holds_nothing_up_catches_up_is_restarted_and
     let before = traffic.all().count_by(|one| one.pod.clone());
     terminal.follow(GUIDE, "Restart the pods", 0, &["restart is accepted"]).await?;
     let status = stage.until_status("the restart to end", |status| status["restart"].is_null()).await?;
-    assert_eq!(status["release"]["number"], 3);
+    assert_eq!(status["release"]["number"], 2);
     eventually("only new pods to serve", PATIENCE, || async {
         let old = traffic.sample().await?.filter(|one| before.contains_key(&one.pod));
         ensure!(old.total() == 0, "{old}");
@@ -145,7 +143,7 @@ async fn a_hung_and_cordoned_member_holds_nothing_up_catches_up_is_restarted_and
 
     misbehave(&stage, "us-1", "shop:v4", Behaviour::new().errors(50));
     stage.set_image("shop:v4").await?;
-    stage.until_phase(4, "RolledBack").await?;
+    stage.until_phase(3, "RolledBack").await?;
     terminal.refused("tidegate leave us-1 -n web", &["rejected", "--eject"]).await?;
     terminal
         .refused("tidegate leave us-1 -n web --eject --member-context eu-1", &["another cluster than us-1"])

@@ -27,6 +27,7 @@ fn releases_pass_a_cordoned_cluster_whether_or_not_it_answers_and_it_catches_up_
         world.cordon("b", None).member("b").unreachable = is_unreachable;
         assert_eq!(world.apply("v2").after(LONG), "v2+0 v1+0 Succeeded");
         assert_eq!(world.apply("v3").after(LONG), "v3+0 v1+0 Succeeded");
+        assert!(world.status.log.is_empty(), "{:?}", world.status.log);
         assert_eq!(world.condition("Cordoned"), Some("b: cordoned by ann: new nodes"));
         assert!(world.condition("Ready").is_some(), "{:?}", world.status.conditions);
 
