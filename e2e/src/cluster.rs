@@ -320,7 +320,7 @@ impl Cluster {
         let mut command = Command::new(self.0.site.programs.path(program));
         // A home of its own keeps the user's settings out, and our caches out of the user's home.
         command.args(arguments).env_clear().env("HOME", &self.0.dir).env("KUBECONFIG", self.kubeconfig_path());
-        command.env("GOGC", "400");
+        command.envs([sandbox::FEWER_COLLECTIONS]);
         // `kubectl diff` runs `diff`.
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         self.0.site.sandbox.adopt(&mut command);

@@ -98,7 +98,7 @@ pub use net::free_port;
 pub use node::{Behaviour, Crash, Pods};
 pub use programs::{AlertmanagerUnavailable, Programs, graphite, moto, oidc_provider, victoria_metrics};
 pub use prometheus::{Prometheus, Series};
-pub use sandbox::Process;
+pub use sandbox::{FEWER_COLLECTIONS, Process, server_command};
 pub use separate::SeparateNetwork;
 pub use stack::{Layout, Stack};
 pub use wait::eventually;

@@ -21,6 +21,9 @@ use crate::{eventually, net, pki};
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 const QUOTED_LINES: usize = 25;
 
+/// An environment variable for programs that are written in Go. The lab is short of processor time, not memory.
+pub const FEWER_COLLECTIONS: (&str, &str) = ("GOGC", "400");
+
 /// `rm` gets a second try because a process may still create a file in the moment it is being killed.
 const JANITOR: &str = r#"
 trap '' HUP INT TERM
@@ -98,8 +101,7 @@ impl Drop for Sandbox {
 /// A command for one of the lab's servers, which must not pick up proxies or settings from our environment.
 pub fn server_command(program: &Path, dir: &Path) -> Command {
     let mut command = Command::new(program);
-    // The lab is short of processor time, not memory.
-    command.env_clear().env("GOGC", "400").current_dir(dir);
+    command.env_clear().envs([FEWER_COLLECTIONS]).current_dir(dir);
     command
 }
 

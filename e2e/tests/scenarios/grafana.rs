@@ -17,8 +17,8 @@ impl Scraper {
         let targets = json!([{"targets": [controller.url.trim_start_matches("http://")]}]);
         let job = json!({"job_name": "tidegate", "scrape_interval": "500ms", "static_configs": targets});
         std::fs::write(&config, json!({"scrape_configs": [job]}).to_string())?;
-        let mut command = std::process::Command::new(stage.lab.programs().path("prometheus"));
-        command.env_clear().current_dir(&stage.dir).arg("--config.file").arg(config);
+        let mut command = server_command(&stage.lab.programs().path("prometheus"), &stage.dir);
+        command.arg("--config.file").arg(config);
         command.args(["--web.listen-address", &address]);
         let process = stage.lab.spawn("controller-prometheus", command)?;
         let scraper = Scraper {

@@ -1,7 +1,7 @@
 //! A stand-in for the exporters that `analysis-templates/` reads, with their names and labels, and a real Prometheus
 //! that scrapes it.
 
-use std::{collections::BTreeMap, process::Command, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 
@@ -186,8 +186,8 @@ impl StandIn {
         let config = json!({"global": {"scrape_interval": "500ms"}, "scrape_configs": [job]});
         std::fs::write(stage.dir.join("prometheus.yml"), config.to_string())?;
         let address = format!("127.0.0.1:{}", free_port()?);
-        let mut command = Command::new(stage.lab.programs().path("prometheus"));
-        command.current_dir(&stage.dir).arg(format!("--web.listen-address={address}"));
+        let mut command = server_command(&stage.lab.programs().path("prometheus"), &stage.dir);
+        command.arg(format!("--web.listen-address={address}"));
         let process = stage.lab.spawn(&format!("{}-prometheus", stage.namespace), command)?;
         Ok(StandIn { exporter, prometheus_url: format!("http://{address}"), _prometheus: process })
     }

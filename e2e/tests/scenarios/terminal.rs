@@ -38,6 +38,7 @@ impl Terminal {
             ("KUBECONFIG", std::env::join_paths(contexts.iter().map(|one| dir.join(&one.name)))?),
             ("PATH", std::env::join_paths([&dir, lab.programs().bin(), "/usr/bin".as_ref(), "/bin".as_ref()])?),
             ("HOME", dir.clone().into()),
+            (FEWER_COLLECTIONS.0, FEWER_COLLECTIONS.1.into()),
         ]);
         Ok(Terminal { dir, namespace: namespace.into(), variables })
     }

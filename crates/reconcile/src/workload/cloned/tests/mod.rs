@@ -14,8 +14,8 @@ mod other_writers;
 mod recovery;
 mod rejections;
 mod related_objects;
-mod shared_service;
 mod services;
+mod shared_service;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
