@@ -4,7 +4,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Backend, Failure, Point, Query, Request, Series, json};
-use crate::{Message, object::json::text, query::Quoting};
+use crate::{
+    Message,
+    object::{json::text, quantity},
+    query::Quoting,
+};
 
 pub static BACKEND: Backend = Backend {
     name: "externalmetrics",
@@ -70,28 +74,9 @@ fn read(query: &Query, status: u16, body: &[u8]) -> Result<Vec<Series>, Failure>
     all.ok_or_else(Failure::unreadable)
 }
 
-/// Reads a Kubernetes quantity, such as `1500m`, `2Ki` or `1e3`.
-fn quantity(written: &str) -> Option<f64> {
-    let number = written.trim_end_matches(|last: char| last.is_ascii_alphabetic());
-    let suffix = &written[number.len()..];
-    if let Some(at) = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].iter().position(|own| *own == suffix) {
-        return Some(number.parse::<f64>().ok()? * 1024f64.powi(at as i32 + 1));
-    }
-    match ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|own| *own == suffix)? as i32 - 3 {
-        0 => number.parse().ok(),
-        power => format!("{number}e{}", 3 * power).parse().ok(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn every_form_of_quantity_is_read() {
-        let read = ["99500m", "7", "2Ki", "12e3", "3k", "x", "1Xi"].map(quantity);
-        assert_eq!(read, [Some(99.5), Some(7.0), Some(2048.0), Some(12_000.0), Some(3000.0), None, None]);
-    }
 
     #[test]
     fn a_query_can_reach_no_other_path() {

@@ -5,6 +5,7 @@ mod kind;
 mod kind_info;
 pub mod name;
 mod packed;
+mod quantity;
 mod secret;
 mod split;
 mod view;
@@ -17,6 +18,7 @@ use serde_json::{Value, json};
 pub use kind::Kind;
 pub use kind_info::{KindInfo, Watch};
 pub use packed::Packed;
+pub use quantity::quantity;
 pub use split::SplitObject;
 pub use view::{ConditionView, PodView, ServiceView, WorkloadView};
 

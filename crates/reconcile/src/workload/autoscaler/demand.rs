@@ -14,6 +14,7 @@ use tidegate_api::{
     object::{
         Kind, Object,
         json::{count, digest, items, text},
+        quantity,
     },
 };
 
@@ -105,28 +106,9 @@ fn load(metric: &Value, current: &[Value]) -> Option<f64> {
     let identity = |one: &Value| [&one["name"], &one["container"], &one["metric"]["name"]].map(Value::clone);
     let source = Some(&metric[field]).filter(|source| source["name"] != "memory")?;
     let current = &current.iter().map(|one| &one[field]).find(|one| identity(one) == identity(source))?["current"];
-    let ratio = |part: &str| Some(quantity(&current[part])? / quantity(&source["target"][part])?);
+    let number = |value: &Value| value.as_f64().or_else(|| quantity(value.as_str()?));
+    let ratio = |part: &str| Some(number(&current[part])? / number(&source["target"][part])?);
     ratio("averageUtilization").or_else(|| ratio("averageValue")).filter(|ratio| ratio.is_finite())
-}
-
-/// Parses a number, or a Kubernetes quantity such as `250m`.
-fn quantity(value: &Value) -> Option<f64> {
-    let Some(text) = value.as_str() else { return value.as_f64() };
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = match &text[number.len()..] {
-        "n" => 1e-9,
-        "u" => 1e-6,
-        "m" => 1e-3,
-        "" => 1.0,
-        "k" => 1e3,
-        "M" => 1e6,
-        "G" => 1e9,
-        "Ki" => 1024.0,
-        "Mi" => 1024_f64.powi(2),
-        "Gi" => 1024_f64.powi(3),
-        _ => return None,
-    };
-    Some(number.parse::<f64>().ok()? * unit)
 }
 
 #[cfg(test)]
