@@ -93,3 +93,35 @@ async fn expect_a_slow_starter_to_serve_while_its_service_cannot_be_updated(
     assert_eq!(sample.filter(|one| one.role == "primary").total(), sample.total());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_cluster_that_joins_in_mid_release_with_the_image_on_trial_is_adopted_only_once_it_has_passed() -> Result<()>
+{
+    let (stage, _controller, traffic) = adopted("adopt-joiner", &["eu-1"], endless_bake()).await?;
+    stage.set_image(V2).await?;
+    until_baking(&stage, 1).await?;
+
+    let joiner = stage.lab.cluster("us-1");
+    stage.attach(joiner).await?;
+    stage.apply(joiner, &workload(V2)).await?;
+    let target = Target::new(&stage.namespace, "shop", 8080);
+    until_served(joiner, &target).await?;
+    let joiners_traffic = stage.traffic_to(&[joiner], target)?;
+    stage.set_fleet(&["eu-1", "us-1"]).await?;
+    until_condition(&stage, "UnvettedRevision", &["us-1", V2]).await?;
+    ensure!(joiner.find("Deployment", &stage.namespace, "shop-primary").await?.is_none(), "adopted unvetted");
+    abort(&stage, 1).await?;
+    outlast_the_quiet_period(&traffic).await?;
+    until_condition(&stage, "UnvettedRevision", &["us-1", V2]).await?;
+    ensure!(joiner.find("Deployment", &stage.namespace, "shop-primary").await?.is_none(), "adopted though rejected");
+
+    stage.tidegate(&["retry", "shop"]).await?;
+    until_baking(&stage, 2).await?;
+    promote(&stage, 2).await?;
+    let status = until_condition(&stage, "Ready", &[]).await?;
+    assert_eq!(cluster_status(&status, "us-1")["images"], json!([V2]));
+    assert_eq!(status["release"]["number"], 2);
+    joiners_traffic.expect_only(V2).await?;
+    joiners_traffic.expect_no_loss(None)?;
+    traffic.expect_no_loss(None)
+}

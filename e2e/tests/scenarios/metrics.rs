@@ -212,7 +212,8 @@ async fn built_in_and_custom_metrics_catch_bad_canaries_whoever_reports_them_and
     expect_verdict(3, "request-duration in ap-1").await?;
 
     // The bad canaries are still within the metrics' interval, under the same labels.
-    set_policy(&stage, with_metrics(json!([success_rate(99), duration, error_percent()]))).await?;
+    let since_the_start = merged(error_percent(), json!({"intervalSeconds": 600}));
+    set_policy(&stage, with_metrics(json!([success_rate(99), duration, since_the_start]))).await?;
     member.set_reporters(&stage.namespace, &[Reporter::Waypoint, Reporter::Destination]);
     stage.set_image("shop:v5").await?;
     let status = stage.until_phase(4, "Succeeded").await?;

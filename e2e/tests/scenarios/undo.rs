@@ -18,46 +18,40 @@ async fn expect_version(traffic: &Traffic, number: u64) -> Result<()> {
     Ok(())
 }
 
-/// Checks which releases `history` offers to `undo --to`.
-async fn expect_targets(stage: &Stage, expected: &[u64]) -> Result<()> {
-    let history: Value = serde_json::from_str(&stage.tidegate(&["history", "shop", "-o", "json"]).await?)?;
-    let targets = items(&history).iter().filter(|entry| entry["canUndoTo"] == true);
-    assert_eq!(Vec::from_iter(targets.map(|entry| entry["number"].clone())), expected, "{history:#}");
-    Ok(())
-}
-
 #[tokio::test]
 async fn undo_returns_to_an_earlier_image_and_configuration_without_analysis() -> Result<()> {
     let stage = stage("undo", &["eu-1"]).await?;
     let traffic = serving(&stage, &version(1)).await?;
     let _controller = adopt(&stage, json!({})).await?;
     expect_refusal(&stage, &["undo", "shop"], &["no earlier revision"]).await?;
-    for release in 1..=2 {
+    for release in 1..=3 {
         stage.apply_to_members(&version(release + 1)[..2]).await?;
         stage.until_phase(release, "Succeeded").await?;
     }
-    expect_version(&traffic, 3).await?;
-    expect_targets(&stage, &[0, 1]).await?;
+    expect_version(&traffic, 4).await?;
 
     let mark = Mark::now();
     give(&stage, "undo", &["--reason", "slow checkout"]).await?;
-    stage.until_phase(3, "RolledBack").await?;
-    expect_version(&traffic, 2).await?;
-    expect_refusal(&stage, &["undo", "shop", "--to", "2"], &["release 2", "history"]).await?;
-    expect_targets(&stage, &[0]).await?;
-    expect_words(&stage.tidegate(&["history", "shop"]).await?, &[V2, V3, "slow checkout", "--to 0"])?;
+    stage.until_phase(4, "RolledBack").await?;
+    expect_version(&traffic, 3).await?;
+    expect_refusal(&stage, &["undo", "shop", "--to", "3"], &["release 3", "history"]).await?;
+
+    let history: Value = serde_json::from_str(&stage.tidegate(&["history", "shop", "-o", "json"]).await?)?;
+    let targets = items(&history).iter().filter(|entry| entry["canUndoTo"] == true);
+    assert_eq!(targets.map(|entry| &entry["number"]).collect::<Vec<_>>(), [0, 1], "{history:#}");
+    expect_words(&stage.tidegate(&["history", "shop"]).await?, &[V2, V3, "shop:v4", "slow checkout", "--to 1"])?;
 
     stage.tidegate(&["freeze", "prod"]).await?;
     give(&stage, "undo", &["--to", "0"]).await?;
-    stage.until_phase(4, "RolledBack").await?;
+    stage.until_phase(5, "RolledBack").await?;
     expect_version(&traffic, 1).await?;
     stage.tidegate(&["unfreeze", "prod"]).await?;
 
     // Git still has the undone revision, and syncing it again releases nothing.
-    stage.apply_to_members(&version(3)).await?;
+    stage.apply_to_members(&version(4)).await?;
     requests_in(&traffic, "eu-1", 3).await?;
     expect_version(&traffic, 1).await?;
-    assert_eq!(stage.status().await?["release"]["number"], 4);
+    assert_eq!(stage.status().await?["release"]["number"], 5);
     assert_eq!(traffic.since(mark).filter(|one| one.role == "canary").total(), 0);
     traffic.expect_no_loss(None)
 }

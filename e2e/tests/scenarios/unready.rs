@@ -2,69 +2,75 @@
 
 use crate::{common::*, drill::*};
 
-const V4: &str = "shop:v4";
-
 #[tokio::test]
-async fn new_pods_that_crash_or_cannot_start_time_out_with_their_reason() -> Result<()> {
+async fn a_canary_that_crashes_always_or_now_and_then_times_out_with_the_containers_reason() -> Result<()> {
     let (stage, _controller, traffic) = adopted("crash-loop", &["eu-1"], json!({})).await?;
-    a_canary_always_crashes(&stage, &traffic).await?;
-    the_primarys_new_pods_cannot_start(&stage, &traffic).await?;
-    a_canary_crashes_now_and_then(&stage, &traffic).await
-}
-
-async fn a_canary_always_crashes(stage: &Stage, traffic: &Traffic) -> Result<()> {
-    misbehave(stage, "eu-1", V2, Behaviour::new().crash(Crash::Always));
+    misbehave(&stage, "eu-1", V2, Behaviour::new().crash(Crash::Always));
     stage.set_image(V2).await?;
-    until_message(stage, &["shop-canary", "CrashLoopBackOff"]).await?;
-    set_policy(stage, json!({"rolloutTimeoutSeconds": 3})).await?;
+    until_message(&stage, &["shop-canary", "CrashLoopBackOff"]).await?;
+    set_policy(&stage, json!({"rolloutTimeoutSeconds": 3})).await?;
     let status = stage.until_phase(1, "RolledBack").await?;
     expect_words(text(&status["message"]), &["rolloutTimeoutSeconds", "eu-1", "CrashLoopBackOff"])?;
-    until_warning(stage, "RollingBack", &[V2, "eu-1", "CrashLoopBackOff"]).await?;
-    expect_no_canary(stage, "eu-1").await?;
-    traffic.expect_no_loss(None)
-}
+    until_warning(&stage, "RollingBack", &[V2, "eu-1", "CrashLoopBackOff"]).await?;
+    expect_no_canary(&stage, "eu-1").await?;
+    traffic.expect_no_loss(None)?;
 
-async fn the_primarys_new_pods_cannot_start(stage: &Stage, traffic: &Traffic) -> Result<()> {
-    set_policy(stage, json!({})).await?;
-    let new_primary = Pods::in_namespace(&stage.namespace).image(V3).label("tidegate.dev/role", "primary");
-    stage.members[0].set_behaviour(new_primary, Behaviour::new().unschedulable(true));
-    stage.set_image(V3).await?;
-    until_message(stage, &["being promoted in eu-1", "Insufficient cpu"]).await?;
-    until_served_by(traffic, "eu-1", "canary", V3).await?;
-    until_served_by(traffic, "eu-1", "primary", V1).await?;
-
-    set_policy(stage, json!({"rolloutTimeoutSeconds": 2})).await?;
-    stage.until_phase(2, "RolledBack").await?;
-    until_warning(stage, "RollingBack", &[V3, "eu-1", "shop-primary", "Insufficient cpu"]).await?;
-    let primary = stage.members[0].get("Deployment", &stage.namespace, "shop-primary").await?;
-    assert_eq!(primary["spec"]["template"]["spec"]["containers"][0]["image"], V1);
-    traffic.expect_only(V1).await?;
-    traffic.expect_no_loss(None)
-}
-
-async fn a_canary_crashes_now_and_then(stage: &Stage, traffic: &Traffic) -> Result<()> {
     // Failed checks are tolerated, so that only the deadline can end this release.
     let policy =
         merged(endless_bake(), json!({"trafficAnalysis": {"checkIntervalSeconds": 4, "checkFailedTimes": 1000}}));
-    set_policy(stage, policy.clone()).await?;
-    stage.set_image(V4).await?;
+    set_policy(&stage, policy.clone()).await?;
+    stage.set_image(V3).await?;
     // A pod that is never ready for drainSeconds would get no traffic at all.
-    until_served_by(traffic, "eu-1", "canary", V4).await?;
-    misbehave(stage, "eu-1", V4, Behaviour::new().crash(Crash::Flap));
-    until_message(stage, &["CrashLoopBackOff"]).await?;
+    until_served_by(&traffic, "eu-1", "canary", V3).await?;
+    misbehave(&stage, "eu-1", V3, Behaviour::new().crash(Crash::Flap));
+    until_message(&stage, &["CrashLoopBackOff"]).await?;
     // This is several times as long as the pod is ever down.
-    set_policy(stage, merged(policy, json!({"rolloutTimeoutSeconds": 10}))).await?;
-    let status = stage.until_phase(3, "RolledBack").await?;
+    set_policy(&stage, merged(policy, json!({"rolloutTimeoutSeconds": 10}))).await?;
+    let status = stage.until_phase(2, "RolledBack").await?;
     // Between crashes the container runs, and then its reason is that of its last exit.
     let message = text(&status["message"]);
     let reason = if message.contains("reported Error") { "reported Error" } else { "CrashLoopBackOff" };
     expect_words(message, &["rolloutTimeoutSeconds", "eu-1", reason])?;
-    until_warning(stage, "RollingBack", &[V4, "eu-1", reason]).await?;
+    until_warning(&stage, "RollingBack", &[V3, "eu-1", reason]).await?;
     traffic.expect_only(V1).await?;
     // A crash loses the requests that were on their way to the canary, and none of the primary's.
     let all = traffic.all();
-    assert_eq!(all.filter(|one| one.role == "primary").to_image(V4), 0);
-    assert_eq!(all.filter(|one| one.flags != "UH" && one.image != V4).failed(), 0, "{all}");
+    assert_eq!(all.filter(|one| one.role == "primary").to_image(V3), 0);
+    assert_eq!(all.filter(|one| one.flags != "UH" && one.image != V3).failed(), 0, "{all}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_primary_whose_new_pods_cannot_start_or_start_crashing_stops_later_waves_and_is_rolled_back() -> Result<()> {
+    let policy = json!({"waves": [wave("eu-1", json!({})), wave("us-1", json!({"approval": true}))]});
+    let (stage, _controller, traffic) = adopted("stuck-promotion", &["eu-1", "us-1"], policy.clone()).await?;
+    let new_primary = Pods::in_namespace("stuck-promotion").image(V2).label("tidegate.dev/role", "primary");
+    stage.lab.cluster("eu-1").set_behaviour(new_primary, Behaviour::new().unschedulable(true));
+    stage.set_image(V2).await?;
+    until_message(&stage, &["being promoted in eu-1", "Insufficient cpu"]).await?;
+    until_served_by(&traffic, "eu-1", "canary", V2).await?;
+    until_served_by(&traffic, "eu-1", "primary", V1).await?;
+
+    set_policy(&stage, merged(policy.clone(), json!({"rolloutTimeoutSeconds": 2}))).await?;
+    stage.until_phase(1, "RolledBack").await?;
+    until_warning(&stage, "RollingBack", &[V2, "eu-1", "shop-primary", "Insufficient cpu"]).await?;
+    let primary = stage.lab.cluster("eu-1").get("Deployment", "stuck-promotion", "shop-primary").await?;
+    assert_eq!(primary["spec"]["template"]["spec"]["containers"][0]["image"], V1);
+    assert_eq!(traffic.in_cluster("us-1").to_image(V2), 0);
+    traffic.expect_only(V1).await?;
+
+    set_policy(&stage, policy.clone()).await?;
+    stage.set_image(V3).await?;
+    until_hold(&stage, 2, "Approval", "us-1").await?;
+    traffic.expect_no_loss(None)?;
+    misbehave(&stage, "eu-1", V3, Behaviour::new().crash(Crash::Always));
+    let says_why = |status: &Value| text(&cluster_status(status, "eu-1")["waiting"]["message"]).contains("CrashLoop");
+    stage.until_status("the crash to be noticed", says_why).await?;
+    set_policy(&stage, merged(policy, json!({"rolloutTimeoutSeconds": 2}))).await?;
+    let status = stage.until_phase(2, "RolledBack").await?;
+    expect_words(text(&status["message"]), &["eu-1", "CrashLoopBackOff"])?;
+    traffic.expect_only(V1).await?;
+    assert_eq!(traffic.in_cluster("us-1").filter(|one| one.image != V1).total(), 0);
     Ok(())
 }
 

@@ -108,9 +108,7 @@ async fn run(namespace: &str, routes: Routes) -> Result<()> {
     traffic.expect_no_loss(Some(V3))
 }
 
-/// With the stand-in, `release`, `routing` and `removal` show the same, and `conformance::scoped` does for scoped callers.
 #[tokio::test]
-#[ignore = "only real Istio adds to other tests"]
 async fn with_a_generated_virtual_service() -> Result<()> {
     run("life-generated", Routes::GeneratedVirtualService).await
 }
