@@ -19,7 +19,7 @@ test-units:
 
 # More scenarios run at once than there are cores. Errors say what was awaited, and a backtrace on each would bury that.
 test-scenarios:
-	RUST_TEST_THREADS=12 RUST_LIB_BACKTRACE=0 $(CARGO) test --locked --workspace --test '*'
+	RUST_TEST_THREADS=14 RUST_LIB_BACKTRACE=0 $(CARGO) test --locked --workspace --test '*'
 
 # Not part of `make test`: TIDEGATE_ISTIOD and TIDEGATE_ENVOY must name real programs. See e2e/README.md.
 ISTIO_TESTS ?= istio:: upgrade::deployment upgrade::stateful_set

@@ -334,6 +334,12 @@ impl Drop for Stage {
         if !std::ptr::eq(self.hub, self.lab.hub()) {
             self.hub.stop();
         }
+        // An API server goes through every ClusterRoleBinding for each request of a later test's controller.
+        let roles = self.members.iter().map(|member| (*member, "member")).chain([(self.hub, "hub")]);
+        for (cluster, role) in roles {
+            let binding = format!("tidegate-{role}-{}", self.namespace);
+            crate::runtime::detach(async move { drop(cluster.delete("ClusterRoleBinding", "", &binding).await) });
+        }
     }
 }
 
