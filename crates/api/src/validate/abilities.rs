@@ -17,7 +17,9 @@ pub struct RouterAbilities {
     pub name: &'static str,
     /// The kinds of condition that it takes in `match`, such as `headers` or `uri.prefix`, or [`ANY_CONDITION`].
     pub conditions: &'static [&'static str],
+    /// Whether it can copy requests to the canary.
     pub mirrors: bool,
+    /// Whether it can keep a client on one version.
     pub session_affinity: bool,
     /// The fields of `trafficRouting` that shape the route that it generates.
     pub settings: &'static [&'static str],

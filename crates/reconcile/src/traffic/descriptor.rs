@@ -39,7 +39,8 @@ pub struct Descriptor {
     /// The fields of `spec` that it edits in the users' objects. Flux is told not to correct them.
     pub edited_fields: &'static [(Kind, &'static [&'static str])],
     /// Whether its weights are in annotations of the users' routes. Flux is told not to correct those either, and such
-    /// routes have an admission guard of their own.
+    /// routes have an admission guard of their own. It is true for an ALB, and false for NGINX, whose weight is on an
+    /// Ingress that tidegate creates.
     pub edits_annotations: bool,
     /// Set if a metric can name one of its `routes` through a variable.
     pub route_variable: Option<RouteVariable>,
