@@ -9,17 +9,19 @@ SCHEDULES ?= 400
 build:
 	$(CARGO) build --locked --workspace
 
-# The two parts run side by side, because each spends much of its time waiting.
+# The unit tests are compiled and run beside the scenarios, which spend part of their time waiting.
 test:
-	$(CARGO) build --locked --workspace --bins --tests
-	$(MAKE) --jobs=2 test-units test-scenarios
+	$(CARGO) build --locked --workspace --bins --test '*'
+	$(MAKE) --jobs=2 test-scenarios test-units
 
+# The first line also lets the scenarios start before the second locks the build directory.
 test-units:
+	$(CARGO) test --locked --workspace --test layers --quiet
 	TIDEGATE_SCHEDULES=$(SCHEDULES) $(CARGO) test --locked --workspace --lib --quiet
 
 # More scenarios run at once than there are cores. Errors say what was awaited, and a backtrace on each would bury that.
 test-scenarios:
-	RUST_TEST_THREADS=14 RUST_LIB_BACKTRACE=0 $(CARGO) test --locked --workspace --test '*'
+	RUST_TEST_THREADS=12 RUST_LIB_BACKTRACE=0 $(CARGO) test --locked --workspace --test '*'
 
 # Not part of `make test`: TIDEGATE_ISTIOD and TIDEGATE_ENVOY must name real programs. See e2e/README.md.
 ISTIO_TESTS ?= istio:: upgrade::deployment upgrade::stateful_set

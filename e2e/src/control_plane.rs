@@ -191,6 +191,8 @@ fn use_less_processor_time(api_server: &mut Command) {
         "--feature-gates=SizeBasedListCostEstimate=false,ListFromCacheSnapshot=false",
         "--etcd-count-metric-poll-period=0",
         "--etcd-db-metric-poll-interval=0",
+        "--disabled-metrics=apiserver_admission_controller_admission_duration_seconds",
+        "--disabled-metrics=apiserver_request_filter_duration_seconds",
     ]);
     api_server.env("GOGC", "500").env("GOMEMLIMIT", "1700MiB");
 }
