@@ -46,6 +46,12 @@ impl Site {
         command
     }
 
+    /// Whether this cluster was added to a frugal lab after its start.
+    fn is_for_one_test(&self, cluster: &str) -> bool {
+        let members = &self.frugal_members;
+        cluster != "hub" && !members.is_empty() && members.iter().all(|member| member != cluster)
+    }
+
     pub fn require_pod_network(&self) -> Result<()> {
         self.pod_network.as_ref().copied().map_err(|why| anyhow!("the lab has no network of its own: {why:#}"))
     }
@@ -173,6 +179,7 @@ fn spawn_api_server(site: &Site, etcd: &Etcd, admin: &Kubeconfig, port: u16, dir
     // The benchmarks measure tidegate against API servers with the usual settings.
     if !site.bare {
         use_less_processor_time(&mut command);
+        command.env("GOMEMLIMIT", if site.is_for_one_test(&admin.name) { "600MiB" } else { "1300MiB" });
     }
     if site.frugal_members.contains(&admin.name) {
         command.arg("--runtime-config=/v1/events=false");
@@ -194,7 +201,7 @@ fn use_less_processor_time(api_server: &mut Command) {
         "--disabled-metrics=apiserver_admission_controller_admission_duration_seconds",
         "--disabled-metrics=apiserver_request_filter_duration_seconds",
     ]);
-    api_server.env("GOGC", "500").env("GOMEMLIMIT", "1700MiB");
+    api_server.env("GOGC", "500");
 }
 
 fn spawn_controller_manager(site: &Site, name: &str, dir: &Path) -> Result<Process> {
