@@ -192,7 +192,9 @@ spec:
                         the Rollout `<name>-delivery`. Each cluster is pinned to a revision of the source
                         and of that block, which may be about 200 KB as JSON. With a `rollout` too, both
                         are released by the RolloutGroup `<name>`. Kurator's own Application CRD lacks
-                        this field.
+                        this field. The fields are those of a `rolloutPolicy`. No traffic is shifted here,
+                        so where they speak of a canary or of its traffic, they mean a cluster that runs
+                        the new revision and has not yet passed.
                       properties:
                         alerts:
                           description: >-

@@ -82,6 +82,8 @@ pub struct SyncPolicy {
     /// Releases everything that `kustomization` or `helm` delivers wave by wave, as the Rollout `<name>-delivery`. Each
     /// cluster is pinned to a revision of the source and of that block, which may be about 200 KB as JSON. With a
     /// `rollout` too, both are released by the RolloutGroup `<name>`. Kurator's own Application CRD lacks this field.
+    /// The fields are those of a `rolloutPolicy`. No traffic is shifted here, so where they speak of a canary or of its
+    /// traffic, they mean a cluster that runs the new revision and has not yet passed.
     pub in_waves: Option<RolloutPolicy>,
     /// Releases changes to one workload gradually. tidegate creates a Rollout from this block, and undoes direct edits
     /// of that Rollout's spec.
