@@ -21,6 +21,49 @@ async fn expect_value(traffic: &Traffic, value: &str) -> Result<()> {
     Ok(())
 }
 
+#[tokio::test]
+async fn config_maps_are_released_however_they_are_referred_to_and_roll_back_with_the_image() -> Result<()> {
+    const NAMES: [&str; 6] = ["one-key", "all-keys", "files", "mixed-files", "init-key", "init-all"];
+    let manifests = |image: &str, value: &str| {
+        let key = |name| json!([{"name": "LAB_VALUE", "valueFrom": {"configMapKeyRef": {"name": name, "key": "V"}}}]);
+        let all = |name| json!([{"configMapRef": {"name": name}}]);
+        let pod = json!({
+            "initContainers": [{"name": "init", "image": "init:v1", "env": key("init-key"), "envFrom": all("init-all")}],
+            "volumes": [
+                {"name": "plain", "configMap": {"name": "files"}},
+                {"name": "mixed", "projected": {"sources": [{"configMap": {"name": "mixed-files"}}]}},
+                {"name": "extra", "configMap": {"name": "absent", "optional": true}},
+            ],
+        });
+        let template = deployment(image, json!({"env": key("one-key"), "envFrom": all("all-keys")}));
+        let mut objects = NAMES.map(|name| config_map(name, json!({"V": value}))).to_vec();
+        objects.extend([merged(template, json!({"spec": {"template": {"spec": pod}}})), service()]);
+        objects
+    };
+    let stage = stage("config-kinds", &["eu-1", "us-1"]).await?;
+    let traffic = serving(&stage, &manifests(V1, "old")).await?;
+    let policy = json!({"waves": [wave("eu-1", json!({})), {"name": "rest", "approval": true}]});
+    let _controller = adopt(&stage, policy).await?;
+    // The values of the ConfigMaps that the primary in eu-1 names.
+    let values = async || {
+        let pod = live(&stage, "Deployment", "shop-primary").await?["spec"]["template"].to_string();
+        let mut maps = stage.members[0].list("ConfigMap", &stage.namespace, "").await?;
+        maps.retain(|map| pod.contains(&format!("\"{}\"", name(map))));
+        ensure!(maps.iter().all(|map| map["immutable"] == true), "it reads an original: {pod}");
+        anyhow::Ok(maps.iter().map(|map| text(&map["data"]["V"]).to_owned()).collect::<Vec<_>>())
+    };
+
+    stage.apply_to_members(&manifests(V2, "new")).await?;
+    stage.until_status("eu-1 to be promoted", |status| status["release"]["hold"]["reason"] == "Approval").await?;
+    assert_eq!(values().await?, ["new"; 6]);
+    abort(&stage, 1).await?;
+    assert_eq!(values().await?, ["old"; 6]);
+    traffic.expect_only(V1).await?;
+    let pairs = traffic.all().count_by(|one| format!("{} {}", one.image, one.value));
+    ensure!(pairs.keys().eq(["shop:v1 old", "shop:v2 new"]), "an image ran with the other's config: {pairs:?}");
+    traffic.expect_no_loss(None)
+}
+
 /// The ConfigMaps that are used live: two that opt out, and a CA bundle.
 fn untracked() -> [Value; 3] {
     let map = |name: &str, annotations: Value, value: &str| {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::{
     common::*,
     drill::until_message,
-    member::abort,
+    member::{abort, object},
     metric_stacks::{Setup, policy},
     metrics::{point_at, until_check},
     probes::skip,
@@ -135,6 +135,23 @@ async fn a_router_that_cannot_count_the_canary_is_named_with_the_remedy() -> Res
     until_scraped(&stack, "envoy_cluster_upstream_rq{envoy_cluster_name=~'service/.*'}").await?;
     stage.set_image(V3).await?;
     expect_held_before_traffic(&stage, "SeriesUnusable", &["remove sessionAffinity"]).await
+}
+
+#[tokio::test]
+async fn a_wildcard_host_that_ingress_nginx_does_not_count_is_named_with_the_remedy() -> Result<()> {
+    let stage = Stage::new("wildcard", &["eu-1"]).await?;
+    let callers = Callers::start(&stage.namespace)?;
+    let stack = scraping(&stage, &callers).await?;
+    let backend = json!({"service": {"name": "shop", "port": {"number": 8080}}});
+    let paths = json!([{"path": "/", "pathType": "Prefix", "backend": backend}]);
+    let spec = json!({"ingressClassName": "nginx", "rules": [{"host": "*.shop.test", "http": {"paths": paths}}]});
+    stage.deploy(&workload(V1)).await?;
+    stage.apply_to_members(&[object("networking.k8s.io/v1", "Ingress", "site", json!({"spec": spec}))]).await?;
+    let routed = merged(rollout(json!({})), json!({"spec": {"trafficRoutingProvider": "nginx"}}));
+    let _controller = adopt_with(&stage, routed).await?;
+    until_scraped(&stack, "up").await?;
+    stage.set_image(V2).await?;
+    expect_held_before_traffic(&stage, "SeriesUnusable", &["--metrics-per-host=false"]).await
 }
 
 #[tokio::test]

@@ -19,9 +19,7 @@ async fn until_route(stage: &Stage, route: Value) -> Result<()> {
     stage.until(stage.members[0], "VirtualService", "shop", &route.to_string(), has_it).await.map(drop)
 }
 
-/// Without Istio, `conformance::edits` has both edits, and `own_routes` shows that an edit is noticed.
 #[tokio::test]
-#[ignore = "only real Istio adds to other tests"]
 async fn a_new_subset_and_then_another_service_fail_no_request() -> Result<()> {
     let stage = with_proxies("edited-routes", &["eu-1"]).await?;
     let in_subset = |host: &str, subset: &str| json!({"host": host, "subset": subset});

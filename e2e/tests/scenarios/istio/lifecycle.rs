@@ -113,9 +113,7 @@ async fn with_a_generated_virtual_service() -> Result<()> {
     run("life-generated", Routes::GeneratedVirtualService).await
 }
 
-/// With the stand-in, `own_routes` shows the same, and `conformance::scoped` does for scoped callers.
 #[tokio::test]
-#[ignore = "only real Istio adds to other tests"]
 async fn with_the_users_own_virtual_service() -> Result<()> {
     run("life-own", Routes::OwnVirtualService).await
 }
@@ -125,9 +123,7 @@ async fn with_a_generated_http_route() -> Result<()> {
     run("life-generated-http", Routes::GeneratedHttpRoute).await
 }
 
-/// Without Istio, `traefik` shows the same, and `conformance::scoped` does for scoped callers.
 #[tokio::test]
-#[ignore = "only real Istio adds to other tests"]
 async fn with_the_users_own_http_route() -> Result<()> {
     run("life-own-http", Routes::OwnHttpRoute).await
 }

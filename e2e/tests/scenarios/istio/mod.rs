@@ -1,6 +1,5 @@
 //! Scenarios for Istio's own behaviour. `make test` runs them against the stand-in, and `make test-istio` against real
-//! istiod and Envoy. Two kinds are marked as ignored: those that only real Istio can run, and those that, with the
-//! stand-in, would repeat another scenario or the routers' conformance tests.
+//! istiod and Envoy. Those that only real Istio can run are marked as ignored.
 
 mod edits;
 pub mod lifecycle;

@@ -2,9 +2,7 @@
 
 use super::*;
 
-/// Without Istio, `conformance::istio` checks the `exportTo` of the generated route.
 #[tokio::test]
-#[ignore = "only real Istio adds to other tests"]
 async fn callers_that_the_service_is_not_exported_to_go_on_reaching_it() -> Result<()> {
     const OUTSIDE: &str = "export-to-outside";
     let stage = with_proxies("export-to", &["eu-1"]).await?;

@@ -44,7 +44,7 @@ fn primary(world: &World) -> String {
 }
 
 #[test]
-fn config_maps_are_released_however_they_are_referred_to_and_roll_back_with_the_image() {
+fn an_abort_during_the_promotion_restores_config_maps_however_they_are_referred_to() {
     let (old, new) = ("shop:1: old old old old old old", "shop:2: new new new new new new");
     let mut world = World::new();
     NAMES.iter().for_each(|name| world.cluster.create(Kind::ConfigMap, name, json!({"data": {"V": "old"}})));
