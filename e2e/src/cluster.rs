@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::api::{Api, optional};
-use crate::control_plane::{ControlPlane, Etcd, Site};
+use crate::control_plane::{ControlPlane, Etcd, Purpose, Site};
 use crate::istio::Istio;
 use crate::json::{items, text};
 use crate::latest::{self, Latest};
@@ -59,14 +59,20 @@ struct Parts {
 }
 
 impl Cluster {
-    pub(crate) async fn start(site: &Arc<Site>, etcd: &Etcd, name: &str, crds: &[Value]) -> Result<Self> {
+    pub(crate) async fn start(
+        site: &Arc<Site>,
+        etcd: &Etcd,
+        name: &str,
+        purpose: Purpose,
+        crds: &[Value],
+    ) -> Result<Self> {
         let dir = site.sandbox.subdirectory(name)?;
         let node = Arc::new(Node::new(site.pod_network.is_ok().then(|| site.pki.acceptor()).transpose()?));
         let mesh = MeshServer::start(name, node.clone())?;
         let traefik = Traefik::reserve()?;
         let target = ScrapeTarget { mesh: mesh.metrics_address, traefik: traefik.metrics_address, cluster: None };
         let prometheus = Prometheus::spawn(site, &format!("{name}/prometheus"), &[target], "", None)?;
-        let control_plane = ControlPlane::start(site, etcd, name, &dir, crds, &node.exposed).await?;
+        let control_plane = ControlPlane::start(site, etcd, name, purpose, &dir, crds, &node.exposed).await?;
         let tasks = Mutex::new(match site.bare {
             true => vec![crate::bare::run(&control_plane.api)],
             false => vec![node.run(&control_plane.api).await?, mesh.proxy.follow(&control_plane.api)],

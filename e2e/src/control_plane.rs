@@ -23,6 +23,15 @@ const CONTROLLERS: &str = "deployment,replicaset,daemonset,statefulset,garbageco
 /// The one member that has Endpoints and EndpointSlices in a [frugal](crate::Options::frugal) lab.
 pub const ENDPOINTS_MEMBER: &str = "ap-1";
 
+/// What a cluster is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Hub,
+    Member,
+    /// It was started by [`Lab::add_cluster`](crate::Lab::add_cluster).
+    Added,
+}
+
 /// What the clusters of a lab have in common.
 pub struct Site {
     pub sandbox: Sandbox,
@@ -31,8 +40,7 @@ pub struct Site {
     /// Why the lab has no network of its own, if it has none.
     pub pod_network: Result<()>,
     pub bare: bool,
-    /// The members of a frugal lab. It is empty in any other.
-    pub frugal_members: Vec<String>,
+    pub frugal: bool,
     pub istio: Option<IstioPrograms>,
 }
 
@@ -40,16 +48,10 @@ impl Site {
     fn control_plane_command(&self, program: &str, dir: &Path) -> Command {
         let mut command = server_command(&self.programs.path(program), dir);
         // With many programs on few cores, a second thread mostly spins in search of work.
-        if !self.frugal_members.is_empty() {
+        if self.frugal {
             command.env("GOMAXPROCS", "1");
         }
         command
-    }
-
-    /// Whether this cluster was added to a frugal lab after its start.
-    fn is_for_one_test(&self, cluster: &str) -> bool {
-        let members = &self.frugal_members;
-        cluster != "hub" && !members.is_empty() && members.iter().all(|member| member != cluster)
     }
 
     pub fn require_pod_network(&self) -> Result<()> {
@@ -95,6 +97,7 @@ impl ControlPlane {
         site: &Site,
         etcd: &Etcd,
         name: &str,
+        purpose: Purpose,
         dir: &Path,
         crds: &[Value],
         exposed: &Exposed,
@@ -112,12 +115,12 @@ impl ControlPlane {
         let socket = dir.join("egress.sock");
         let tunnel = site.pod_network.is_err().then(|| tunnel::start(&socket, exposed.clone())).transpose()?;
         fs::write(dir.join("egress.json"), tunnel::egress_configuration(tunnel.as_ref().map(|_| &*socket)))?;
-        let api_server = spawn_api_server(site, etcd, &api.kubeconfig, port, dir)?;
+        let api_server = spawn_api_server(site, etcd, &api.kubeconfig, purpose, port, dir)?;
         api_server.wait_until(|| async { api.get("/readyz").await.map(drop) }).await?;
 
         // Before the controller manager, whose garbage collector looks for new kinds only every 30 seconds.
         api.install_crds(crds).await?;
-        let manager = spawn_controller_manager(site, name, dir)?;
+        let manager = spawn_controller_manager(site, name, purpose, dir)?;
         let account = "/api/v1/namespaces/default/serviceaccounts/default";
         manager.wait_until(|| async { api.get(account).await.map(drop) }).await?;
 
@@ -135,7 +138,14 @@ impl ControlPlane {
     }
 }
 
-fn spawn_api_server(site: &Site, etcd: &Etcd, admin: &Kubeconfig, port: u16, dir: &Path) -> Result<Process> {
+fn spawn_api_server(
+    site: &Site,
+    etcd: &Etcd,
+    admin: &Kubeconfig,
+    purpose: Purpose,
+    port: u16,
+    dir: &Path,
+) -> Result<Process> {
     let (signing_key, public_key) = pki::signing_keys()?;
     for (file, contents) in [
         ("tls.crt", site.pki.certificate.as_str()),
@@ -179,9 +189,9 @@ fn spawn_api_server(site: &Site, etcd: &Etcd, admin: &Kubeconfig, port: u16, dir
     // The benchmarks measure tidegate against API servers with the usual settings.
     if !site.bare {
         use_less_processor_time(&mut command);
-        command.env("GOMEMLIMIT", if site.is_for_one_test(&admin.name) { "600MiB" } else { "1300MiB" });
+        command.env("GOMEMLIMIT", if site.frugal && purpose == Purpose::Added { "600MiB" } else { "1300MiB" });
     }
-    if site.frugal_members.contains(&admin.name) {
+    if site.frugal && purpose == Purpose::Member {
         command.arg("--runtime-config=/v1/events=false");
     }
     if admin.name == MUTATING_MEMBER {
@@ -204,10 +214,10 @@ fn use_less_processor_time(api_server: &mut Command) {
     api_server.env("GOGC", "500");
 }
 
-fn spawn_controller_manager(site: &Site, name: &str, dir: &Path) -> Result<Process> {
+fn spawn_controller_manager(site: &Site, name: &str, purpose: Purpose, dir: &Path) -> Result<Process> {
     let controllers = if site.bare {
         "serviceaccount,clusterrole-aggregation".into()
-    } else if name != ENDPOINTS_MEMBER && site.frugal_members.iter().any(|member| member == name) {
+    } else if site.frugal && purpose == Purpose::Member && name != ENDPOINTS_MEMBER {
         CONTROLLERS.into()
     } else {
         format!("{CONTROLLERS},endpoint,endpointslice")

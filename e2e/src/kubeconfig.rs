@@ -45,6 +45,11 @@ users:
         )
     }
 
+    /// An HTTP client that trusts this cluster. Each request needs the token, and a timeout unless it is a watch.
+    pub fn client(&self) -> Result<reqwest::Client> {
+        crate::net::client(Some(&self.ca))
+    }
+
     /// Writes a file that only its owner can read.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();

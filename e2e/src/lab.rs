@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::control_plane::{Etcd, Site};
+use crate::control_plane::{Etcd, Purpose, Site};
 use crate::pki::Pki;
 use crate::sandbox::Sandbox;
 use crate::{Alertmanager, Cluster, Crds, IstioPrograms, Process, Programs, Prometheus, crds, manifests, network};
@@ -78,12 +78,14 @@ impl Lab {
             pki: Pki::generate()?,
             pod_network,
             bare: options.bare,
-            frugal_members: if options.frugal { options.members.clone() } else { Vec::new() },
+            frugal: options.frugal,
             istio: options.istio.clone(),
         });
         let etcd = Etcd::start(&site).await?;
-        let mut clusters = vec![Cluster::start(&site, &etcd, "hub", &hub_crds)];
-        clusters.extend(options.members.iter().map(|name| Cluster::start(&site, &etcd, name, &member_crds)));
+        let mut clusters = vec![Cluster::start(&site, &etcd, "hub", Purpose::Hub, &hub_crds)];
+        clusters.extend(
+            options.members.iter().map(|name| Cluster::start(&site, &etcd, name, Purpose::Member, &member_crds)),
+        );
         let clusters = try_join_all(clusters).await?;
         try_join_all(clusters[1..].iter().map(Cluster::start_istio)).await?;
         try_join_all(clusters.iter().map(|cluster| cluster.prometheus().wait_for_first_scrape())).await?;
@@ -91,12 +93,12 @@ impl Lab {
     }
 
     /// Starts one more cluster, for a test that can't share what is installed in it. It has Istio's and KEDA's CRDs,
-    /// [`Options::hub_crds`] without their descriptions, and then `crds`, which replace those of the same name. `name` must be new to this lab.
-    /// It stops when the last handle is dropped.
+    /// [`Options::hub_crds`] without their descriptions, and then `crds`, which replace those of the same name. `name`
+    /// must be new to this lab. It stops when the last handle is dropped.
     pub async fn add_cluster(&self, name: &str, crds: &[Crds]) -> Result<Cluster> {
         let own_crds = Vec::from_iter(self.own_crds.iter().map(crds::without_descriptions));
         let crds = crds::with([&self.common_crds[..], &own_crds].concat(), crds)?;
-        Cluster::start(&self.site, &self.etcd, name, &crds).await
+        Cluster::start(&self.site, &self.etcd, name, Purpose::Added, &crds).await
     }
 
     /// Succeeds if pods listen on their addresses, which Traefik needs. Otherwise it says why they don't.

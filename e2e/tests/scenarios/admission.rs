@@ -57,14 +57,9 @@ fn policy(stage: &Stage, constraints: Value, expression: &str, action: &str) -> 
         .map(|(kind, spec)| object(VERSION, kind, &stage.namespace, json!({"spec": spec})))
 }
 
-fn client_for(member: &Cluster) -> Result<reqwest::Client> {
-    let authority = reqwest::Certificate::from_pem(member.kubeconfig().ca.as_bytes())?;
-    Ok(reqwest::Client::builder().no_proxy().tls_certs_only([authority]).timeout(PATIENCE).build()?)
-}
-
 /// What the cluster says to a new pod with no labels, if it refuses it.
 async fn refusal(stage: &Stage, member: &Cluster, image: &str) -> Result<Option<String>> {
-    refusal_through(&client_for(member)?, stage, member, image).await
+    refusal_through(&member.kubeconfig().client()?, stage, member, image).await
 }
 
 /// Likewise, for a caller that asks often and so keeps its connection.
@@ -75,8 +70,8 @@ async fn refusal_through(
     image: &str,
 ) -> Result<Option<String>> {
     let path = format!("{}/api/v1/namespaces/{}/pods?dryRun=All", member.kubeconfig().server, stage.namespace);
-    let answer =
-        client.post(path).bearer_auth(&member.kubeconfig().token).json(&pod("new", image, json!({}))).send().await?;
+    let request = client.post(path).bearer_auth(&member.kubeconfig().token).timeout(PATIENCE);
+    let answer = request.json(&pod("new", image, json!({}))).send().await?;
     let (is_admitted, body) = (answer.status().is_success(), answer.text().await?);
     ensure!(is_admitted || body.contains("denied request"), "{body}");
     Ok((!is_admitted).then_some(body))
@@ -169,7 +164,7 @@ async fn a_policy_that_enforces_already_never_lapses() -> Result<()> {
     stage.apply(stage.hub(), &[merged(rollout.clone(), json!({"spec": {"destination": null}}))]).await?;
     until_condition(&stage, "Stalled", &["no namespace confines", "--allow-cross-namespace"]).await?;
 
-    let client = client_for(eu)?;
+    let client = eu.kubeconfig().client()?;
     let watch = async {
         while refusal_through(&client, &stage, eu, latest).await?.is_some() {
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;

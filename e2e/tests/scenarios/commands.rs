@@ -7,11 +7,6 @@ fn approved(steps: Value) -> Value {
     merged(steps, json!({"waves": [wave("ap-1", json!({"approval": true, "bakeSeconds": FOREVER}))]}))
 }
 
-async fn approve(stage: &Stage, release: u64) -> Result<()> {
-    until_hold(stage, release, "Approval", "ap-1").await?;
-    give(stage, "promote", &[]).await
-}
-
 #[tokio::test]
 async fn promote_pause_resume_retry_and_abort_steer_a_release_and_are_refused_where_they_do_not_apply() -> Result<()> {
     let (stage, controller, traffic) = adopted("commands", &["ap-1"], approved(manual_steps(&[20, 50]))).await?;
@@ -98,7 +93,7 @@ async fn expect_retry_to_reopen_what_checks_reject_in_a_pause(stage: &Stage, tra
     misbehave(stage, "ap-1", V2, Behaviour::new());
     let mended = Mark::now();
     give(stage, "retry", &[]).await?;
-    approve(stage, 2).await?;
+    approve(stage, 2, "ap-1").await?;
     until_baking(stage, 2).await?;
     give(stage, "promote", &[]).await?;
     stage.until_phase(2, "Succeeded").await?;
@@ -113,7 +108,7 @@ async fn expect_abort_to_win_a_tie_and_wait_for_no_pod(
 ) -> Result<Controller> {
     stall_pods(stage, "ap-1", "canary", V3, true);
     stage.set_image(V3).await?;
-    approve(stage, 3).await?;
+    approve(stage, 3, "ap-1").await?;
     let before = until_message(stage, &["shop-canary has 0 of the 1 ready pods"]).await?;
 
     // With no controller running, the next one finds both at once.

@@ -146,7 +146,10 @@ async fn flux_accepts_what_kurators_examples_become_and_refuses_a_misspelt_field
     }
     let mut manifests = Vec::new();
     for entry in std::fs::read_dir(examples.join("application"))?.chain(std::fs::read_dir(examples.join("rollout"))?) {
-        manifests.extend(read(entry?.path()));
+        let path = entry?.path();
+        if path.is_file() {
+            manifests.push(read(path)?);
+        }
     }
     let helm =
         json!({"interval": "1m", "chart": {"spec": {"chart": "shop"}}, "values": {"resources": {"limits": null}}});

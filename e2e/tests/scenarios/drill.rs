@@ -49,6 +49,11 @@ pub async fn until_hold(stage: &Stage, release: u64, reason: &str, wave: &str) -
     stage.until_status(&format!("the hold {reason} on wave {wave} of release {release}"), is_held).await
 }
 
+pub async fn approve(stage: &Stage, release: u64, wave: &str) -> Result<()> {
+    until_hold(stage, release, "Approval", wave).await?;
+    give(stage, "promote", &[]).await
+}
+
 /// Waits until every cluster of the running wave has `weight`.
 pub async fn until_step(stage: &Stage, release: u64, weight: u64) -> Result<Value> {
     let is_there = |status: &Value| {
@@ -138,9 +143,8 @@ pub struct Weights {
 
 impl Weights {
     pub async fn watch(stage: &Stage, cluster: &str) -> Result<Weights> {
-        let Kubeconfig { server, ca, token, .. } = stage.lab.cluster(cluster).kubeconfig();
-        let authority = reqwest::Certificate::from_pem(ca.as_bytes())?;
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([authority]).build()?;
+        let kubeconfig = stage.lab.cluster(cluster).kubeconfig();
+        let (client, Kubeconfig { server, token, .. }) = (kubeconfig.client()?, kubeconfig);
         let url = format!("{server}/apis/networking.istio.io/v1/namespaces/{}/virtualservices", stage.namespace);
         let request = client.get(url).query(&[("watch", "1"), ("resourceVersion", "0")]).bearer_auth(token);
         let mut response = request.send().await?.error_for_status()?;

@@ -13,7 +13,8 @@ struct Server {
 
 impl Server {
     async fn text(&self, method: &str, path: &str, accept: &str, body: &Value) -> Result<(u16, String)> {
-        let request = self.client.request(method.parse()?, format!("{}{path}", self.kubeconfig.server));
+        let request =
+            self.client.request(method.parse()?, format!("{}{path}", self.kubeconfig.server)).timeout(PATIENCE);
         let content = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         let request =
             request.bearer_auth(&self.kubeconfig.token).header("content-type", content).header("accept", accept);
@@ -49,9 +50,7 @@ impl Server {
 }
 
 async fn transcript(kubeconfig: &Kubeconfig) -> Result<Vec<String>> {
-    let authority = reqwest::Certificate::from_pem(kubeconfig.ca.as_bytes())?;
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([authority]).timeout(PATIENCE).build()?;
-    let mut server = Server { client, kubeconfig: kubeconfig.clone(), transcript: Vec::new() };
+    let mut server = Server { client: kubeconfig.client()?, kubeconfig: kubeconfig.clone(), transcript: Vec::new() };
     let placed = |object| merged(object, json!({"metadata": {"namespace": NAMESPACE}}));
     let maps = &format!("/api/v1/namespaces/{NAMESPACE}/configmaps");
     let map = |name: &str, labels: Value| {

@@ -80,7 +80,7 @@ async fn releases_are_followed_steered_and_explained_and_the_page_says_what_it_c
 
     misbehave(&stage, "eu-1", V2, Behaviour::new().errors(50));
     confirm(&browser, "retry", "").await?;
-    approve(&stage, 2).await?;
+    approve(&stage, 2, "eu-1").await?;
     stage.until_phase(2, "RolledBack").await?;
     drop(traffic);
     assert_eq!(browser.errors().await?, [""; 0]);
@@ -97,7 +97,7 @@ async fn releases_are_followed_steered_and_explained_and_the_page_says_what_it_c
     browser.press(&["/shop:v3", Browser::DOWN, Browser::ENTER].concat()).await?;
 
     // An alert's words are text too.
-    approve(&stage, 4).await?;
+    approve(&stage, 4, "eu-1").await?;
     until_step(&stage, 4, 50).await?;
     let labels = json!({"alertname": "<b>Down</b>", "service": "shop"});
     let alert = json!({"status": "firing", "labels": labels, "annotations": {"summary": MARKUP},
@@ -117,11 +117,6 @@ async fn releases_are_followed_steered_and_explained_and_the_page_says_what_it_c
     browser.until_text(".figure", &["1", "Need attention"]).await?;
     assert_eq!(browser.errors().await?, [""; 0]);
     traffic.expect_no_loss(None)
-}
-
-async fn approve(stage: &Stage, release: u64) -> Result<()> {
-    until_hold(stage, release, "Approval", "eu-1").await?;
-    give(stage, "promote", &[]).await
 }
 
 /// Release 2 has failed its checks before the page is opened.
@@ -162,7 +157,7 @@ async fn a_dialog_for_one_release_cannot_end_the_next(
     dashboard: &Dashboard,
 ) -> Result<()> {
     give(stage, "retry", &[]).await?;
-    approve(stage, 3).await?;
+    approve(stage, 3, "eu-1").await?;
     let earlier = stored_abort(stage).await?;
     browser.open(&dashboard.url).await?;
     browser.click("#releasing a").await?;

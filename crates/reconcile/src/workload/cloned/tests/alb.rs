@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{World, cluster::is_ready, container};
+use super::{World, cluster::is_ready};
 use crate::traffic::{
     alb::{
         TARGET_GROUP_BINDING,
@@ -11,7 +11,7 @@ use crate::traffic::{
     nginx::INGRESS,
 };
 use tidegate_api::{
-    ClusterState, Phase, RoutingProvider, Verb,
+    ClusterState, Command, Phase, RoutingProvider, Verb,
     object::{
         Kind, Shared,
         json::{items, text},
@@ -112,10 +112,6 @@ impl BehindAlb {
         self.balancer.rules[0].forwards.iter().filter(|one| one.service == "shop-canary").map(|one| one.weight).sum()
     }
 
-    fn set_image(&mut self, image: &str) {
-        self.world.cluster.edit(Kind::Deployment, "shop", |live| container(live)["image"] = image.into());
-    }
-
     fn has_canary(&self) -> bool {
         self.world.cluster.find(Kind::Deployment, "shop-canary").is_some()
     }
@@ -125,7 +121,7 @@ impl BehindAlb {
 fn no_request_fails_from_adoption_through_a_release_to_the_hand_back() {
     for has_gates in [true, false] {
         let mut alb = BehindAlb::adopted(has_gates);
-        alb.set_image("shop:2");
+        alb.world.store_image("shop:2");
         alb.until("the first step", |alb| alb.canary_weight() == 25);
         let is_gated = |pod: &Shared| !pod["spec"]["readinessGates"].is_null();
         assert!(alb.world.cluster.all(Kind::Pod).iter().all(|pod| is_gated(pod) == has_gates));
@@ -144,11 +140,10 @@ fn no_request_fails_from_adoption_through_a_release_to_the_hand_back() {
 #[test]
 fn a_rollback_is_written_at_once_and_the_canary_stays_until_the_load_balancer_has_changed() {
     let mut alb = BehindAlb::adopted(true);
-    alb.set_image("shop:2");
+    alb.world.store_image("shop:2");
     alb.until("the first step", |alb| alb.canary_weight() == 25);
     alb.is_down = true;
-    let abort = serde_json::from_value(json!({"id": "1", "release": 1})).unwrap();
-    alb.world.observation.commands = vec![(Verb::Abort, Ok(abort))];
+    alb.world.store_command(Verb::Abort, Command::default());
     alb.tick();
     assert_eq!(model::rules(&alb.world.get(INGRESS, "site"))[0].forwards[1].weight, 0);
     (0..100).for_each(|_| alb.tick());

@@ -26,31 +26,20 @@ impl World {
     }
 }
 
-/// Stores a command, and lets no time pass.
-fn store(world: &mut World, verb: Verb) {
-    let id = world.cluster.now.to_string();
-    let command = Command { id, release: world.status.release_number(), ..Command::default() };
-    world.observation.commands = vec![(verb, Ok(command))];
-}
-
 fn fire_alert(world: &mut World) {
     let now = world.cluster.now;
     world.observation.alerts.push(Alert { name: "ShopDown".into(), summary: "".into(), starts_at: now, seen_at: now });
-}
-
-fn apply(world: &mut World, image: &str) {
-    world.cluster.edit(Kind::Deployment, "shop", |live| super::container(live)["image"] = image.into());
 }
 
 #[test]
 fn a_canary_answers_until_traffic_has_drained_however_its_release_ends() {
     type Case = (&'static str, fn(&mut World), State, &'static str);
     let cases: [Case; 5] = [
-        ("abort", |world| store(world, Verb::Abort), State::RolledBack, "3 × shop:2 a"),
-        ("revert", |world| apply(world, "shop:2"), State::RolledBack, "3 × shop:2 a"),
+        ("abort", |world| world.store_command(Verb::Abort, Command::default()), State::RolledBack, "3 × shop:2 a"),
+        ("revert", |world| world.store_image("shop:2"), State::RolledBack, "3 × shop:2 a"),
         ("alert", fire_alert, State::RolledBack, "3 × shop:2 a"),
-        ("supersede", |world| apply(world, "shop:4"), State::Superseded, "3 × shop:2 a"),
-        ("promote", |world| store(world, Verb::Promote), State::Succeeded, "3 × shop:3 a"),
+        ("supersede", |world| world.store_image("shop:4"), State::Superseded, "3 × shop:2 a"),
+        ("promote", |world| world.store_command(Verb::Promote, Command::default()), State::Succeeded, "3 × shop:3 a"),
     ];
     let mut releasing = World::new();
     releasing.spec = tidegate_api::testing::spec(json!({
@@ -60,11 +49,11 @@ fn a_canary_answers_until_traffic_has_drained_however_its_release_ends() {
         "drainSeconds": DRAIN,
     }));
     releasing.run_for(30);
-    apply(&mut releasing, "shop:2");
+    releasing.store_image("shop:2");
     releasing.run_for(30);
-    store(&mut releasing, Verb::Promote);
+    releasing.store_command(Verb::Promote, Command::default());
     releasing.run_for(30);
-    apply(&mut releasing, "shop:3");
+    releasing.store_image("shop:3");
     releasing.run_for(30);
     assert_eq!((releasing.status.release_number(), releasing.routed_to_canary()), (2, 50));
 

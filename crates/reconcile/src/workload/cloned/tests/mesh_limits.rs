@@ -44,8 +44,7 @@ fn a_revision_that_leaves_a_routed_subset_is_held_even_by_promote_full() {
     world.writes.clear();
     change(&mut world, "2");
     assert_eq!(world.hold(), "SubsetMismatch");
-    let full = Command { id: "full".into(), release: 1, full: true, ..Command::default() };
-    world.observation.commands = vec![(Verb::Promote, Ok(full))];
+    world.store_command(Verb::Promote, Command { full: true, ..Command::default() });
     world.run();
     assert!(world.status.open_release().unwrap().full);
     assert_eq!((world.hold(), &*world.serving()), ("SubsetMismatch", "3 × shop:1 a"));

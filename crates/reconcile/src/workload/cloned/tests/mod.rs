@@ -170,11 +170,20 @@ impl World {
         }
     }
 
-    fn command(&mut self, verb: Verb) {
-        let (id, release) = (self.cluster.now.to_string(), Some(self.status.release_number()));
-        let command = serde_json::from_value::<Command>(json!({"id": id, "release": release})).unwrap();
+    /// Stores a command for the latest release, and lets no time pass.
+    fn store_command(&mut self, verb: Verb, options: Command) {
+        let command = Command { id: self.cluster.now.to_string(), release: self.status.release_number(), ..options };
         self.observation.commands = vec![(verb, Ok(command))];
+    }
+
+    fn command(&mut self, verb: Verb) {
+        self.store_command(verb, Command::default());
         self.run();
+    }
+
+    /// Changes the image of the user's Deployment, and lets no time pass.
+    fn store_image(&mut self, image: &str) {
+        self.cluster.edit(Kind::Deployment, "shop", |live| container(live)["image"] = image.into());
     }
 
     /// Lets any release start, approves it, and lets it end.
