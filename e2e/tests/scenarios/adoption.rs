@@ -125,3 +125,24 @@ async fn a_cluster_that_joins_in_mid_release_with_the_image_on_trial_is_adopted_
     joiners_traffic.expect_no_loss(None)?;
     traffic.expect_no_loss(None)
 }
+
+#[tokio::test]
+async fn a_service_that_also_selects_another_workload_is_refused() -> Result<()> {
+    let stage = stage("adopt-shared", &["eu-1"]).await?;
+    // The two are told apart by an expression alone.
+    let track = |name: &str, track: &str, image: &str| {
+        let expressions = json!([{"key": "track", "operator": "In", "values": [track]}]);
+        let spec = json!({"selector": {"matchExpressions": expressions}, "template": {"metadata": {"labels": {"track": track}}}});
+        merged(deployment(image, json!({})), json!({"metadata": {"name": name}, "spec": spec}))
+    };
+    let objects = [track("shop", "main", V1), track("shop-legacy", "legacy", "legacy:v1"), service()];
+    let traffic = serving(&stage, &objects).await?;
+    let _controller = stage.controller(&[]).await?;
+    stage.apply(stage.hub(), &[application(json!({}))]).await?;
+
+    let status = stage.until_status("a verdict", |it| it["phase"] == "Ready" || !condition(it, "Stalled").is_null());
+    let status = status.await?;
+    ensure!(text(&condition(&status, "ServiceShared")["message"]).contains("shop-legacy"), "{status:#}");
+    ensure!(traffic.sample().await?.to_image("legacy:v1") > 0, "the other workload was cut off");
+    traffic.expect_no_loss(None)
+}

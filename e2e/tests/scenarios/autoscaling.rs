@@ -145,3 +145,27 @@ async fn a_workload_that_always_has_a_pod_starting_still_passes_its_steps() -> R
     traffic.expect_only(V2).await?;
     traffic.expect_no_loss(None)
 }
+
+#[tokio::test]
+async fn a_primary_that_keda_has_idled_gets_a_pod_to_succeed_and_a_paused_one_is_reported() -> Result<()> {
+    let spec = json!({"scaleTargetRef": {"name": "shop"}, "triggers": [{"type": "cpu", "metadata": {"value": "60"}}]});
+    let scaled = object("keda.sh/v1alpha1", "ScaledObject", "queue", json!({"spec": spec}));
+    let policy = json!({"rolloutPolicy": {"skipTrafficAnalysis": true}});
+    let (stage, _controller, _) = adopted_with("keda-idle", &[workload(V1), vec![scaled]].concat(), policy).await?;
+    scale_primary(&stage, 0).await?;
+    stage.set_image(V2).await?;
+    stage.until_phase(1, "Succeeded").await?;
+    assert_eq!(live(&stage, "Deployment", "shop-primary").await?["status"]["availableReplicas"], 1);
+
+    let is_free = |primary: &Value| primary["metadata"]["annotations"]["tidegate.dev/floor"].is_null();
+    stage.until(stage.members[0], "Deployment", "shop-primary", "its size to be let go", is_free).await?;
+    let pause = json!({"metadata": {"annotations": {"autoscaling.keda.sh/paused-replicas": "0"}}});
+    patch(&stage, "ScaledObject", "queue", pause).await?;
+    scale_primary(&stage, 0).await?;
+    until_condition(&stage, "PrimaryStopped", &["shop-primary", "unpause"]).await?;
+    stage.set_image(V3).await?;
+    let status = stage.until_phase(2, "Succeeded").await?;
+    assert_eq!(condition(&status, "PrimaryStopped")["status"], "True");
+    assert_eq!(live(&stage, "Deployment", "shop-primary").await?["spec"]["replicas"], 0);
+    Ok(())
+}

@@ -1,14 +1,14 @@
-//! Pods stay until the slowest proxy has stopped sending to them. A revert and an alert end a release as an abort does,
-//! and are tested against the model cluster.
+//! Pods stay until the slowest proxy has stopped sending to them. A revert and an alert end an open release as an abort
+//! does, and are tested against the model cluster.
 
 use std::time::Duration;
 
-use crate::{common::*, drill::*};
+use crate::{common::*, drill::*, istio::until_only};
 
 #[tokio::test]
-async fn a_canary_outlives_a_lagging_proxy_when_it_is_aborted_superseded_or_promoted() -> Result<()> {
-    let policy = merged(endless_bake(), json!({"drainSeconds": 4}));
-    let (stage, _controller, traffic) = adopted("drain", &["ap-1"], policy).await?;
+async fn a_lagging_proxy_loses_no_request_to_an_abort_a_newer_image_a_promotion_or_an_alert_after_it() -> Result<()> {
+    let policy = merged(merged(endless_bake(), alerting()), json!({"drainSeconds": 4}));
+    let (stage, controller, traffic) = adopted("drain", &["ap-1"], policy).await?;
     stage.members[0].set_lag("drain", Duration::from_secs(2));
     let endings = ["abort", "supersede", "promote"];
     for (release, ending) in (1..).zip(endings) {
@@ -34,5 +34,9 @@ async fn a_canary_outlives_a_lagging_proxy_when_it_is_aborted_superseded_or_prom
         traffic.expect_no_loss(None).map_err(|error| error.context(ending))?;
     }
     traffic.expect_only("shop:r3").await?;
+
+    assert_eq!(send_alert(&controller).await?, 200);
+    assert_eq!(stage.until_phase(3, "RolledBack").await?["release"]["cause"]["reason"], "Alert");
+    until_only(&traffic, V1).await?;
     traffic.expect_no_loss(None)
 }

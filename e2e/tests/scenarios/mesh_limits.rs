@@ -2,10 +2,14 @@
 
 use crate::{common::*, member::*};
 
+fn rule(name: &str, spec: Value) -> Value {
+    object("networking.istio.io/v1", "DestinationRule", name, json!({"spec": spec}))
+}
+
 /// A DestinationRule that applies only to some callers.
 fn for_batch(host: &str) -> Value {
     let spec = json!({"host": host, "workloadSelector": {"matchLabels": {"app": "batch"}}});
-    object("networking.istio.io/v1", "DestinationRule", &format!("batch-{host}"), json!({"spec": spec}))
+    rule(&format!("batch-{host}"), spec)
 }
 
 async fn expect_the_primarys_service_to_keep_its_port(stage: &Stage) -> Result<()> {
@@ -52,4 +56,30 @@ async fn each_obstacle_leaves_the_workload_alone_until_mended_and_the_primary_ke
     drop(traffic);
 
     expect_the_primarys_service_to_keep_its_port(&stage).await
+}
+
+#[tokio::test]
+async fn a_revision_that_leaves_a_routed_subset_is_held_even_by_promote_full() -> Result<()> {
+    let labelled = |image, track| {
+        merged(deployment(image, json!({})), json!({"spec": {"template": {"metadata": {"labels": {"track": track}}}}}))
+    };
+    let route = json!({"route": [{"destination": {"host": "shop", "subset": "main"}}]});
+    let objects = [
+        labelled(V1, "main"),
+        rule("shop", json!({"host": "shop", "subsets": [{"name": "main", "labels": {"track": "main"}}]})),
+        virtual_service("shop", json!({"hosts": ["shop"], "http": [route]})),
+        service(),
+    ];
+    let (stage, _controller, traffic) = adopted_with("subset", &objects, json!({})).await?;
+    stage.apply_to_members(&[labelled(V2, "other")]).await?;
+    stage.until_status("the hold", |status| status["release"]["hold"]["reason"] == "SubsetMismatch").await?;
+    stage.tidegate(&["promote", "shop", "--full"]).await?;
+    stage.until_status("the command", |status| status["release"]["full"] == true).await?;
+    outlast_the_quiet_period(&traffic).await?;
+    traffic.expect_only(V1).await?;
+
+    stage.apply_to_members(&[labelled(V2, "main")]).await?;
+    stage.until_phase(2, "Succeeded").await?;
+    traffic.expect_only(V2).await?;
+    traffic.expect_no_loss(None)
 }

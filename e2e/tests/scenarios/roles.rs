@@ -71,7 +71,9 @@ async fn a_viewer_only_looks_others_give_only_their_own_commands_and_argo_cds_he
     for arguments in [&["get", "secret/ap-1"], &["delete", "fleet/prod"]] {
         expect_words(&format!("{:?}", as_operator(arguments).await), &["Forbidden"])?;
     }
-    for [verb, name] in [["freeze", "prod"], ["unfreeze", "prod"], ["cordon", "ap-1"], ["uncordon", "ap-1"]] {
+    let commands =
+        [["freeze", "prod"], ["unfreeze", "prod"], ["cordon", "ap-1"], ["uncordon", "ap-1"], ["abort", "shop"]];
+    for [verb, name] in commands {
         stage.tidegate(&[verb, name, &operator, "--dry-run"]).await?;
     }
     nobody_gives_a_command_in_anothers_name(&stage, &operator).await?;

@@ -69,6 +69,7 @@ fn an_image_is_evaluated_by_its_own_release() {
         (status(&[paused], &old), "Failed"),
         (rejecting(status(&[own("RollingBack")], &new)), "RollingBack"),
         (status(&[own("RolledBack")], &old), "Failed"),
+        (status(&[own("RolledBack"), release(3, "Succeeded", &["shop:v2"])], &new), "Succeeded"),
         (rejecting(status(&[release(1, "RolledBack", &["shop:v2"])], &old)), "Failed"),
         (status(&[own("Superseded"), release(3, "Open", &["shop:v3"])], &old), "Failed"),
         (status(&[own("Superseded"), release(3, "Open", &["shop:v2"])], &old), "Waiting"),

@@ -41,6 +41,7 @@ fn a_rollback_goes_on_in_the_others_and_ends_only_when_the_cluster_returns_or_is
         assert_eq!(world.after(LONG), format!("v1+0 v1+50 RollingBack {reason}"));
         world.expect_event(Reason::RollingBack, words);
         world.expect_message(&["rolling back in b", "does not answer", "tidegate abandon"]);
+        assert_eq!(world.status.cluster("a").unwrap().images, ["v1"]);
         assert_eq!(world.status.cluster("b").unwrap().weight.to_string(), "50");
 
         for (end, serving) in endings {
