@@ -44,7 +44,7 @@ fn waves_hurt_twenty_times_fewer_requests_than_the_baseline() {
 }
 
 #[test]
-fn a_version_that_fails_a_third_of_the_time_in_short_episodes_is_rolled_back() {
+fn a_version_that_fails_a_third_of_the_time_in_short_bursts_is_rolled_back() {
     let scenarios = scenario::parse(scenario::BUILT_IN).unwrap();
     let relapses = scenarios.iter().find(|one| one.name == "relapses").unwrap();
     let outcome = run_scenario(&policy(json!({})), relapses, 30, 0, &|| ()).unwrap();
@@ -52,7 +52,7 @@ fn a_version_that_fails_a_third_of_the_time_in_short_episodes_is_rolled_back() {
 }
 
 #[test]
-fn a_pilot_cluster_is_not_blamed_for_episodes_that_its_primary_had_within_the_hour() {
+fn a_pilot_cluster_is_not_blamed_for_bursts_that_its_primary_had_within_the_hour() {
     let policy = policy(json!({"waves": [{"clusterSelector": {"matchLabels": {"ring": "pilot"}}}, {"percent": 25}]}));
     let scenarios = scenario::parse(scenario::BUILT_IN).unwrap();
     let bursts = scenarios.iter().find(|one| one.name == "bursts-60s").unwrap();
@@ -61,14 +61,14 @@ fn a_pilot_cluster_is_not_blamed_for_episodes_that_its_primary_had_within_the_ho
 }
 
 #[test]
-fn the_wait_after_an_episode_may_last_longer_than_the_timeout_and_a_bake_still_follows() {
+fn the_wait_after_a_burst_may_last_longer_than_the_timeout_and_a_bake_still_follows() {
     let policy = json!({"trafficRouting": {"canaryStrategy": {"stepWeights": [50]}}, "waves": [{"bakeSeconds": 1800}]});
     let own = run(policy, &one(200, "expect: promote, warmup: {seconds: 40, extraErrorPercent: 12}"), 10).remove(0).own;
     assert!(own.wrong_percent == 0.0 && own.median_seconds > Some(2900.0), "{own:?}");
 }
 
 #[test]
-fn a_slow_version_is_stopped_in_one_step_although_its_primary_often_has_long_episodes() {
+fn a_slow_version_is_stopped_in_one_step_although_its_primary_often_has_long_bursts() {
     let policy = json!({"trafficRouting": {"canaryStrategy": {"stepWeights": [50]}}});
     let bursts = "{hits: oneVersion, everySeconds: 300, lastsSeconds: 60, extraErrorPercent: 10}";
     let slow = one(200, &format!("expect: rollback, release: {{latencyFactor: 3}}, disturbances: [{bursts}]"));

@@ -32,7 +32,7 @@ pub struct World<'a> {
     speeds: Vec<f64>,
     impairments: Vec<Vec<Impairment>>,
     /// For each disturbance, whether it is active in each place that it can hit.
-    episodes: Vec<Vec<bool>>,
+    bursts: Vec<Vec<bool>>,
 }
 
 /// How much traffic a canary has, and since when.
@@ -48,7 +48,7 @@ impl<'a> World<'a> {
     pub fn new(scenario: &'a Scenario, fleet: &'a [(&'a Cluster, bool)], seed: u64) -> World<'a> {
         let mut random = Random::seed_from_u64(seed);
         let speeds = (0..fleet.len() * 2).map(|_| jitter(&mut random, scenario.noise.pod_skew_percent)).collect();
-        let episodes = scenario.disturbances.iter().map(|one| {
+        let bursts = scenario.disturbances.iter().map(|one| {
             let places = match one.hits {
                 Hits::WholeFleet => 1,
                 Hits::BothVersions | Hits::CanaryOnly => fleet.len(),
@@ -58,18 +58,18 @@ impl<'a> World<'a> {
                 .map(|_| random.random::<f64>() < one.lasts_seconds / (one.lasts_seconds + one.every_seconds))
                 .collect()
         });
-        World { episodes: episodes.collect(), scenario, fleet, random, speeds, impairments: Vec::new() }
+        World { bursts: bursts.collect(), scenario, fleet, random, speeds, impairments: Vec::new() }
     }
 
     fn impairment(&mut self, tick: usize, slot: usize) -> Impairment {
         let unimpaired = Impairment { errors: 0.0, factor: 1.0, own_errors: 0.0, own_factor: 1.0, restarted_at: None };
         let restarts = self.scenario.noise.restart_every_seconds.filter(|&every| every > 0.0);
-        if self.episodes.is_empty() && restarts.is_none() {
+        if self.bursts.is_empty() && restarts.is_none() {
             return unimpaired;
         }
         while self.impairments.len() <= tick {
             let mut now = vec![unimpaired; self.speeds.len()];
-            for (one, places) in self.scenario.disturbances.iter().zip(&mut self.episodes) {
+            for (one, places) in self.scenario.disturbances.iter().zip(&mut self.bursts) {
                 for on in places.iter_mut() {
                     *on ^=
                         self.random.random::<f64>() < SCRAPE / if *on { one.lasts_seconds } else { one.every_seconds };

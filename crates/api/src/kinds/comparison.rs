@@ -194,13 +194,13 @@ pub struct Spells {
     pub warms_up: bool,
     /// The current state of the canary, and then of the primary.
     #[serde(skip_serializing_if = "is_default")]
-    pub versions: [Episode; 2],
+    pub versions: [Burst; 2],
 }
 
 /// A period in which one version has looked worse than the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Episode {
+pub struct Burst {
     /// The logarithm of the odds that this period is a burst. The period ends when this falls to 0.
     #[serde(skip_serializing_if = "is_default")]
     pub evidence: f64,

@@ -29,7 +29,7 @@ fn running<'a>(policy: &'a RolloutPolicy, release: &Release) -> Option<&'a Compa
     if is_testing { policy.compare() } else { None }
 }
 
-/// Resets the evidence for a new wave. The counts of episodes and the pod speeds carry over.
+/// Resets the evidence for a new wave. The counts of bursts and the pod speeds carry over.
 pub fn begin(release: &mut Release, clusters: &mut [ClusterStatus]) {
     clusters.iter_mut().for_each(|cluster| cluster.evidence = None);
     release.comparison = release.comparison.take().map(|earlier| {

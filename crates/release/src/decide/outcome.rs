@@ -201,7 +201,7 @@ pub enum Blame {
     Nothing,
 }
 
-/// Returns every cluster to its baseline, unless its primary is kept, and rejects the change.
+/// Returns every cluster to its baseline, and rejects the change. `kept.rs` has the exceptions.
 pub fn roll_back(inputs: &Inputs, plan: &mut Plan, cause: Note, blame: Blame) {
     let status = &mut plan.status;
     let Some(release) = &status.release else { return };

@@ -34,7 +34,7 @@ pub fn calibrate(history: &History, latency: Margin, needs_durations: bool) -> O
     let mut usual =
         Usual { errors: rounded(errors.rate()), millis: rounded(millis.rate()), spread: 1.0, ..Usual::default() };
     usual.cancelled = rounded(history.cancelled);
-    [usual.calm_errors, usual.dispersion] = outside_episodes(history).map(rounded);
+    [usual.calm_errors, usual.dispersion] = outside_bursts(history).map(rounded);
     if history.timed < MIN_REQUESTS {
         usual.spread = rounded(spread_between_windows(history).max(1.0));
         return Some(usual);
@@ -49,13 +49,13 @@ pub fn calibrate(history: &History, latency: Margin, needs_durations: bool) -> O
     Some(usual)
 }
 
-/// The error rate outside episodes, and the dispersion (variance divided by mean) of the error count.
-fn outside_episodes(history: &History) -> [f64; 2] {
+/// The error rate outside bursts, and the dispersion (variance divided by mean) of the error count.
+fn outside_bursts(history: &History) -> [f64; 2] {
     let mut all =
         Vec::from_iter(history.windows.iter().map(|window| window.errors).filter(|errors| errors.total > 0.0));
     all.sort_by(|one, other| one.rate().total_cmp(&other.rate()));
     let median = all.get(all.len() / 2).map_or(0.0, |errors| errors.rate());
-    // A few requests that fail together are not yet an episode.
+    // A few requests that fail together are not yet a burst.
     all.retain(|errors| errors.bad <= 4.0 * median * errors.total + 12.0);
     let rate = all.iter().fold(Tally::default(), |sum, one| sum + *one).rate();
     // The margin already allows for a rate that varies by a third.

@@ -45,19 +45,19 @@ pub fn check(rule: &Rule, track: &Track, usual: Option<&Usual>, place: &str) -> 
     )
 }
 
-/// Describes a count of episodes, as in "4 episodes of errors in 12 minutes on the canary, against 0 in 72 minutes on
+/// Describes a count of bursts, as in "4 bursts of errors in 12 minutes on the canary, against 0 in 72 minutes on
 /// the primary". The minutes of all clusters are added up.
-pub fn episodes(rule: &Rule, count: &SpellCount) -> String {
+pub fn bursts(rule: &Rule, count: &SpellCount) -> String {
     let Pair { canary, primary } = count.counts.into();
     let what = if rule.is_latency() { "slow requests" } else { rule.name };
     let [own, other] = [canary, primary].map(|tally| two_digits(tally.total / 60.0));
-    let episodes = match canary.bad as u64 {
+    let bursts = match canary.bad as u64 {
         0 => return format!("{what} at the canary's first traffic"),
-        1 => "1 episode".into(),
-        count => format!("{count} episodes"),
+        1 => "1 burst".into(),
+        count => format!("{count} bursts"),
     };
     format!(
-        "{episodes} of {what} in {own} minutes on the canary, against {} in {other} minutes on the primary",
+        "{bursts} of {what} in {own} minutes on the canary, against {} in {other} minutes on the primary",
         primary.bad
     )
 }

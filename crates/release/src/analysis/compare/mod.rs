@@ -3,7 +3,7 @@
 //! Each check (errors, latency, and so on) has a margin by which the canary may be worse. Every window adds log
 //! e-values ([`e_values`]) to the check's evidence ([`accumulate`]). A check fails when its evidence reaches a
 //! threshold and the difference is not shrinking ([`trend`]). Intermittent faults never last long enough for that, so
-//! they are detected by counting episodes instead ([`episodes`], [`recurrence`]). [`verdict`] combines the checks.
+//! they are detected by counting bursts instead ([`bursts`], [`recurrence`]). [`verdict`] combines the checks.
 //!
 //! All state is stored in the status, in the [`Comparison`] and each cluster's [`Evidence`]. There, a [`Track`] is the
 //! state of one check, a `spell` is a period in which the canary looks worse, and `calm` is the time outside one.
@@ -12,9 +12,9 @@
 //! lead to Simpson's paradox.
 
 mod accumulate;
+mod bursts;
 mod calibration;
 mod e_values;
-mod episodes;
 mod explain;
 mod plot;
 mod pod_speed;

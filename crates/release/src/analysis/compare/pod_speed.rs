@@ -11,7 +11,7 @@ const CLUSTERS: usize = 30;
 /// With fewer requests to either version, their ratio is mostly noise.
 const MIN_REQUESTS: f64 = 200.0;
 
-/// Records the ratio of the canary's mean duration to the primary's in one cluster. `calm` leaves out episodes.
+/// Records the ratio of the canary's mean duration to the primary's in one cluster. `calm` leaves out bursts.
 pub fn record(speeds: &mut BTreeMap<String, f64>, cluster: &str, calm: Pair) {
     let has_room = speeds.len() < CLUSTERS || speeds.contains_key(cluster);
     let has_enough_requests = calm.canary.total.min(calm.primary.total) >= MIN_REQUESTS;

@@ -70,9 +70,9 @@ impl Rule<'_> {
         matches!(self.subject, Subject::Latency | Subject::Above(_))
     }
 
-    /// Whether episodes are counted for this check. The share above an edge follows the mean, and is too sensitive to
+    /// Whether bursts are counted for this check. The share above an edge follows the mean, and is too sensitive to
     /// differences in pod speed.
-    pub fn counts_episodes(&self) -> bool {
+    pub fn counts_bursts(&self) -> bool {
         !matches!(self.subject, Subject::Above(_))
     }
 

@@ -163,9 +163,9 @@ pub fn update(
     // A weak suspicion that neither grows nor fades must not hold the step until it times out.
     let longest_wait = (5.0 * timing.confirm).min(0.8 * context.timeout.as_secs_f64()).max(timing.confirm);
     let is_strong = |track: &Track| {
-        let longest_primary_episode = comparison.burst_seconds.min(longest_wait / 2.0);
+        let longest_primary_burst = comparison.burst_seconds.min(longest_wait / 2.0);
         let is_longer_than_on_primaries =
-            track.spell.as_ref().is_none_or(|spell| spell.seconds > longest_primary_episode);
+            track.spell.as_ref().is_none_or(|spell| spell.seconds > longest_primary_burst);
         max_log_e(track.worse) >= threshold / 2.0 && is_longer_than_on_primaries
     };
     let suspect = suspect.filter(|(_, track)| counted < longest_wait || is_strong(track));
@@ -179,8 +179,8 @@ pub fn update(
     };
     let watch =
         if comparison.verdict.passes() { recurrence::wait(context, rules, timing, comparison, members) } else { None };
-    let may_be_a_normal_episode = comparison.verdict == ComparisonVerdict::Suspect && comparison.burst_seconds > 0.0;
-    comparison.watching = watch.is_some() || (may_be_a_normal_episode && recurrence::may_watch(context, timing));
+    let may_be_a_normal_burst = comparison.verdict == ComparisonVerdict::Suspect && comparison.burst_seconds > 0.0;
+    comparison.watching = watch.is_some() || (may_be_a_normal_burst && recurrence::may_watch(context, timing));
     if watch.is_some() {
         comparison.verdict = ComparisonVerdict::Gathering;
         comparison.waiting_for = watch;
@@ -260,7 +260,7 @@ fn verdict_without_suspect(
     };
     let undecided = some_of((0..rules.len()).filter(|&at| !is_not_worse(at)).map(|at| rules[at].name));
     let needed = if undecided.is_empty() { (timing.confirm / 2.0).max(2.0 * timing.window) } else { timing.confirm };
-    // Evidence accumulates slowly where a difference must last longer than the primaries' own long episodes.
+    // Evidence accumulates slowly where a difference must last longer than the primaries' own long bursts.
     let suspected =
         members.iter().filter(|one| one.evidence.tracks.iter().any(|track| max_log_e(track.worse) >= SUSPECT / 3.0));
     let confirm_in_cluster = suspected

@@ -1,6 +1,6 @@
-//! Detects episodes: periods in which one version in a cluster is clearly worse than the other. This is a CUSUM test,
-//! applied to both versions in the same way so that their numbers of episodes can be compared. The status calls an
-//! episode a `spell`.
+//! Detects bursts: periods in which one version in a cluster is clearly worse than the other. This is a CUSUM test,
+//! applied to both versions in the same way so that their numbers of bursts can be compared. The status calls a
+//! burst a `spell`.
 
 use super::{
     History, Pair, Past, Tally,
@@ -8,15 +8,15 @@ use super::{
     rounded,
     rules::{OUTAGE, Rule, Subject},
 };
-use tidegate_api::{Episode, Spells, Usual};
+use tidegate_api::{Burst, Spells, Usual};
 
-/// The log likelihood ratio at which an episode begins. The same amount of opposite evidence ends it.
-const EPISODE_THRESHOLD: f64 = 5.0;
+/// The log likelihood ratio at which a burst begins. The same amount of opposite evidence ends it.
+const BURST_THRESHOLD: f64 = 5.0;
 
-/// The test assumes that an error episode has this many times the errors that the margin allows.
+/// The test assumes that an error burst has this many times the errors that the margin allows.
 const MORE_ERRORS: f64 = 6.0;
 
-/// The test assumes that a latency episode is this many times slower than normal.
+/// The test assumes that a latency burst is this many times slower than normal.
 const SLOWER: f64 = 1.6;
 
 /// One window of one check.
@@ -27,7 +27,7 @@ pub struct Observation {
     pub moment: Moment,
 }
 
-/// When a window occurred. New pods are often slow at first, so an episode that begins with them may be a warm-up.
+/// When a window occurred. New pods are often slow at first, so a burst that begins with them may be a warm-up.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Moment {
     /// The canary has just got its first traffic, or is still slow from then.
@@ -41,13 +41,13 @@ pub enum Moment {
 #[derive(Default)]
 pub struct WindowResult {
     pub began: [bool; 2],
-    /// How long the episode has lasted, if this window belongs to one.
+    /// How long the burst has lasted, if this window belongs to one.
     pub lasted: [f64; 2],
     /// The same, if the window's error rate is close to that of an outage.
     pub outage_lasted: [f64; 2],
 }
 
-/// The log likelihood ratio that one version is in an episode. `own` is 0 for the canary and 1 for the primary.
+/// The log likelihood ratio that one version is in a burst. `own` is 0 for the canary and 1 for the primary.
 fn evidence(rule: &Rule, usual: Option<&Usual>, counts: Pair, calm: Pair, own: usize) -> f64 {
     let oriented = |pair: Pair| if own == 0 { pair } else { Pair { canary: pair.primary, primary: pair.canary } };
     let Pair { canary: own, primary: other } = oriented(counts);
@@ -57,7 +57,7 @@ fn evidence(rule: &Rule, usual: Option<&Usual>, counts: Pair, calm: Pair, own: u
     }
     let Some(margin) = rule.margin(usual) else { return 0.0 };
     if rule.subject == Subject::Latency {
-        // Pods differ in speed, so an episode is a change from the two versions' normal ratio. The evidence becomes
+        // Pods differ in speed, so a burst is a change from the two versions' normal ratio. The evidence becomes
         // positive halfway to `SLOWER`, and that point must not lie within the margin.
         let ratio = oriented(calm).ratio().unwrap_or(1.0).max(margin.ratio / SLOWER.sqrt());
         let spread = usual.map_or(4.0, |usual| usual.spread);
@@ -71,50 +71,50 @@ fn evidence(rule: &Rule, usual: Option<&Usual>, counts: Pair, calm: Pair, own: u
     (own.bad * MORE_ERRORS.ln() - allowed * (MORE_ERRORS - 1.0)) / dispersion
 }
 
-/// Updates both versions' episodes with one window.
+/// Updates both versions' bursts with one window.
 pub fn update(spells: &mut Spells, rule: &Rule, usual: Option<&Usual>, window: Observation) -> WindowResult {
     let calm = Pair::from(spells.calm);
     let mut seen = WindowResult::default();
-    for (own, episode) in spells.versions.iter_mut().enumerate() {
+    for (own, burst) in spells.versions.iter_mut().enumerate() {
         let evidence = evidence(rule, usual, window.counts, calm, own);
-        if episode.evidence <= 0.0 {
-            episode.is_warm_up =
+        if burst.evidence <= 0.0 {
+            burst.is_warm_up =
                 window.moment == Moment::WarmUp || (window.moment == Moment::StartOfStep && spells.warms_up);
         }
-        episode.evidence = rounded((episode.evidence + evidence).clamp(0.0, EPISODE_THRESHOLD));
-        episode.seconds = rounded(episode.seconds + window.seconds);
-        if episode.evidence <= 0.0 {
-            *episode = Episode::default();
-        } else if episode.evidence >= EPISODE_THRESHOLD && !episode.is_spell {
-            episode.is_spell = true;
-            seen.began[own] = !episode.is_warm_up;
-            spells.warms_up |= episode.is_warm_up && own == 0;
+        burst.evidence = rounded((burst.evidence + evidence).clamp(0.0, BURST_THRESHOLD));
+        burst.seconds = rounded(burst.seconds + window.seconds);
+        if burst.evidence <= 0.0 {
+            *burst = Burst::default();
+        } else if burst.evidence >= BURST_THRESHOLD && !burst.is_spell {
+            burst.is_spell = true;
+            seen.began[own] = !burst.is_warm_up;
+            spells.warms_up |= burst.is_warm_up && own == 0;
         }
-        if episode.is_spell && !episode.is_warm_up && evidence > 0.0 {
-            seen.lasted[own] = episode.seconds;
+        if burst.is_spell && !burst.is_warm_up && evidence > 0.0 {
+            seen.lasted[own] = burst.seconds;
             let counts = if own == 0 { window.counts.canary } else { window.counts.primary };
             if !rule.is_latency() && counts.rate() >= 0.75 * OUTAGE {
-                seen.outage_lasted[own] = episode.seconds;
+                seen.outage_lasted[own] = burst.seconds;
             }
         }
     }
     // The normal error rate is already known from the primary's history.
-    if rule.subject != Subject::Errors && spells.versions.iter().all(|episode| !episode.is_spell) {
+    if rule.subject != Subject::Errors && spells.versions.iter().all(|burst| !burst.is_spell) {
         spells.calm = (calm + window.counts).into();
     }
     seen
 }
 
-/// The episodes in a primary's history.
+/// The bursts in a primary's history.
 #[derive(Debug, Default, PartialEq)]
 pub struct HistoryResult {
-    /// The number of episodes, and the number of seconds observed.
+    /// The number of bursts, and the number of seconds observed.
     pub spells: Tally,
     pub longest_seconds: f64,
     pub longest_outage_seconds: f64,
 }
 
-/// Compares the two halves of the history as if they were two versions, so that an episode is detected with the same
+/// Compares the two halves of the history as if they were two versions, so that a burst is detected with the same
 /// sensitivity as during a release.
 pub fn in_history(history: &History, rule: &Rule, usual: &Usual) -> HistoryResult {
     let pick = match rule.subject {
@@ -128,7 +128,7 @@ pub fn in_history(history: &History, rule: &Rule, usual: &Usual) -> HistoryResul
     for (at, (one, other)) in earlier.iter().zip(later).enumerate() {
         let counts = Pair { canary: pick(one), primary: pick(other) };
         let seconds = one.seconds.min(other.seconds);
-        // If the halves differ from their first window on, the load has changed. That is not an episode.
+        // If the halves differ from their first window on, the load has changed. That is not a burst.
         let moment = if at == 0 { Moment::WarmUp } else { Moment::Other };
         let seen = update(&mut spells, rule, Some(usual), Observation { counts, seconds, moment });
         let began = seen.began.into_iter().map(f64::from).sum();
@@ -148,7 +148,7 @@ mod tests {
         Tally { bad, total: 1000.0 }
     }
 
-    /// The indexes of the windows in which a counted episode of the canary begins.
+    /// The indexes of the windows in which a counted burst of the canary begins.
     fn counted(windows: &[(f64, Moment)]) -> Vec<usize> {
         let compare = Compare::default();
         let mut spells = Spells::default();
@@ -160,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn new_pods_explain_an_episode_at_the_start_of_a_step_only_if_the_first_ones_had_one() {
+    fn new_pods_explain_a_burst_at_the_start_of_a_step_only_if_the_first_ones_had_one() {
         let after = |first: f64| {
             let calm = (1.0, Moment::Other);
             counted(&[(first, Moment::WarmUp), calm, (30.0, Moment::StartOfStep), calm, (30.0, Moment::Other)])
@@ -169,7 +169,7 @@ mod tests {
     }
 
     #[test]
-    fn the_history_gives_the_number_of_episodes_and_the_longest() {
+    fn the_history_gives_the_number_of_bursts_and_the_longest() {
         let bad = [1.0, 30.0, 0.0, 2.0, 1.0, 0.0, 1.0, 1.0, 25.0, 31.0, 28.0, 1.0];
         let windows = bad.map(|bad| Past { seconds: 15.0, errors: errors(bad), millis: Tally::default() }).into();
         let history = History { windows, ..History::default() };
