@@ -71,7 +71,7 @@ impl History<'_> {
 
 #[test]
 fn no_service_gets_traffic_within_a_drain_of_a_route_that_does_not_name_it() {
-    for setup in setups::all().iter().filter(|setup| setup.name.contains("Route") || setup.name.contains("Istio")) {
+    for setup in setups::all().iter().filter(|setup| ["istio", "gatewayapi"].contains(&setup.provider)) {
         let mut cluster = setup.installed(request_matches());
         cluster.controller = Some((ISTIOD, accepted()));
         let mut history = History { setup, versions: Vec::new() };
@@ -93,7 +93,7 @@ fn no_service_gets_traffic_within_a_drain_of_a_route_that_does_not_name_it() {
 
 #[test]
 fn a_generated_route_waits_for_its_standby_rule_however_late_istiod_reports() {
-    let setup = &setups::all()[0];
+    let setup = &setups::all().into_iter().find(|setup| setup.name == "HTTPRoute, generated for a gateway").unwrap();
     let mut cluster = setup.installed(json!({}));
     cluster.controller = None;
     let mut history = History { setup, versions: Vec::new() };

@@ -11,7 +11,7 @@ use crate::traffic::{
     nginx::INGRESS,
 };
 use tidegate_api::{
-    Labels, Share,
+    Labels, RoutingProvider, Share,
     object::Kind,
     validate::{self, RouterAbilities},
 };
@@ -20,7 +20,7 @@ pub const HOST: &str = "shop.example.com";
 
 pub struct Setup {
     pub name: &'static str,
-    provider: &'static str,
+    pub provider: &'static str,
     routing: Value,
     /// The user's objects, each as its kind, name and spec.
     pub objects: Vec<(Kind, &'static str, Value)>,
@@ -187,4 +187,11 @@ pub fn all() -> Vec<Setup> {
             ..setup("ALB, an action", "alb", none(), vec![(INGRESS, "site", by_action)], outside)
         },
     ]
+}
+
+#[test]
+fn every_router_has_a_setup() {
+    for router in RoutingProvider::ALL.iter().filter(|&&router| router != RoutingProvider::None) {
+        assert!(all().iter().any(|setup| json!(router) == setup.provider), "{router:?} has no setup");
+    }
 }

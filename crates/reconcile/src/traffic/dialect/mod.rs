@@ -5,6 +5,8 @@
 pub(super) mod envoy;
 pub mod traefik;
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{descriptor, descriptors};
@@ -121,7 +123,8 @@ pub fn candidates(router: RoutingProvider, proxy: Option<Proxy>, is_in_place: bo
         None => descriptor(router).dialects.to_vec(),
     };
     // Two routers may list the same dialect.
-    all.dedup_by(|one, other| std::ptr::eq(*one, *other));
+    let mut seen = HashSet::new();
+    all.retain(|one| seen.insert(std::ptr::from_ref(*one)));
     if is_in_place {
         all.iter_mut().for_each(|one| *one = one.in_place.unwrap_or(one));
     }
