@@ -77,11 +77,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(kubeconfig: Kubeconfig) -> Result<Self> {
-        Ok(Self {
-            client: net::client(Some(&kubeconfig.ca))?,
-            kubeconfig: kubeconfig.into(),
-            resources: Arc::default(),
-        })
+        Ok(Self { client: kubeconfig.client()?, kubeconfig: kubeconfig.into(), resources: Arc::default() })
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

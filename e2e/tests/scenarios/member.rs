@@ -28,6 +28,10 @@ pub fn virtual_service(name: &str, spec: Value) -> Value {
     object("networking.istio.io/v1", "VirtualService", name, json!({"spec": spec}))
 }
 
+pub fn destination_rule(name: &str, spec: Value) -> Value {
+    object("networking.istio.io/v1", "DestinationRule", name, json!({"spec": spec}))
+}
+
 pub fn autoscaler(min: u32) -> Value {
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "shop"});
     let spec = json!({"scaleTargetRef": target, "minReplicas": min, "maxReplicas": 60});

@@ -2,14 +2,10 @@
 
 use crate::{common::*, member::*};
 
-fn rule(name: &str, spec: Value) -> Value {
-    object("networking.istio.io/v1", "DestinationRule", name, json!({"spec": spec}))
-}
-
 /// A DestinationRule that applies only to some callers.
 fn for_batch(host: &str) -> Value {
     let spec = json!({"host": host, "workloadSelector": {"matchLabels": {"app": "batch"}}});
-    rule(&format!("batch-{host}"), spec)
+    destination_rule(&format!("batch-{host}"), spec)
 }
 
 async fn expect_the_primarys_service_to_keep_its_port(stage: &Stage) -> Result<()> {
@@ -66,7 +62,7 @@ async fn a_revision_that_leaves_a_routed_subset_is_held_even_by_promote_full() -
     let route = json!({"route": [{"destination": {"host": "shop", "subset": "main"}}]});
     let objects = [
         labelled(V1, "main"),
-        rule("shop", json!({"host": "shop", "subsets": [{"name": "main", "labels": {"track": "main"}}]})),
+        destination_rule("shop", json!({"host": "shop", "subsets": [{"name": "main", "labels": {"track": "main"}}]})),
         virtual_service("shop", json!({"hosts": ["shop"], "http": [route]})),
         service(),
     ];

@@ -10,7 +10,7 @@ fn rule(connections: u32) -> Value {
     let policy = json!({"tls": {"mode": "ISTIO_MUTUAL"}, "connectionPool": {"tcp": {"maxConnections": connections}}});
     let spec =
         json!({"host": "shop", "trafficPolicy": policy, "subsets": [{"name": "all", "labels": {"app": "shop"}}]});
-    object("networking.istio.io/v1", "DestinationRule", "ours", json!({"spec": spec}))
+    destination_rule("ours", spec)
 }
 
 async fn expect_the_rule_to_be_copied_and_followed(stage: &Stage) -> Result<()> {

@@ -135,7 +135,7 @@ async fn a_tool_that_heals_and_prunes_is_named_and_finds_nothing_of_tidegates_to
     let objects = [
         object("v1", "ConfigMap", "settings", json!({"data": {"A": "1"}})),
         object("v1", "Secret", "db", json!({"stringData": {"B": "2"}})),
-        object("networking.istio.io/v1", "DestinationRule", "shop", json!({"spec": {"host": "shop"}})),
+        destination_rule("shop", json!({"host": "shop"})),
         merged(deployment(V1, json!({"envFrom": sources})), json!({"metadata": {"labels": {"team": "till"}}})),
         service(),
     ];

@@ -85,7 +85,7 @@ fn subsets(version: &str) -> Value {
         {"name": "current", "labels": {"version": version}},
         {"name": "near", "labels": {"version": version, "zone": "a"}},
     ]);
-    object("networking.istio.io/v1", "DestinationRule", "shop", json!({"spec": {"host": "shop", "subsets": subsets}}))
+    destination_rule("shop", json!({"host": "shop", "subsets": subsets}))
 }
 
 /// Holds `subsets("2")` as tidegate does while the primary runs another version.

@@ -4,7 +4,7 @@ use super::*;
 
 fn rule(subsets: &[&str]) -> Value {
     let subsets = Vec::from_iter(subsets.iter().map(|name| json!({"name": name, "labels": {"app": "shop"}})));
-    object("networking.istio.io/v1", "DestinationRule", "shop", json!({"spec": {"host": "shop", "subsets": subsets}}))
+    destination_rule("shop", json!({"host": "shop", "subsets": subsets}))
 }
 
 /// Replaces the user's destination, and leaves the canary's as it is.
